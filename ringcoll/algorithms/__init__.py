@@ -1,0 +1,1 @@
+"""The built-in algorithms. Each is one file here and one entry in `catalogue.py`."""

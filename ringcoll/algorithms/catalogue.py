@@ -1,0 +1,80 @@
+"""The algorithms by name, with what each one implements and needs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+
+from ringcoll.algorithms import direct, dual_ring, halving, hierarchical, ibing, one_shot, ring, tree
+from ringcoll.schedule import Group, Program, Schedule, Span, join
+from ringcoll.schedule.collectives import COLLECTIVES
+from ringcoll.schedule.model import build
+from ringcoll.schedule.program import Builder
+from ringcoll.topology import Topology
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """`module` has a function for each collective it implements, named after it.
+
+    `unmet` says what a topology lacks, or returns None. `pipelined` asks the simulator and the
+    emulator to overlap slices; without it they move whole chunks.
+    """
+
+    module: ModuleType
+    pipelined: bool = False
+    unmet: Callable[[str, Topology], str | None] = lambda collective, topology: None
+
+    def refusal(self, collective: str, topology: Topology) -> str | None:
+        if not hasattr(self.module, collective):
+            return f"has no {collective}"
+        return self.unmet(collective, topology)
+
+
+ALGORITHMS = {
+    "ring": Algorithm(ring),
+    "ibing": Algorithm(ibing),
+    "dual_ring": Algorithm(dual_ring),
+    "tree": Algorithm(tree, pipelined=True),
+    "hierarchical": Algorithm(hierarchical, pipelined=True),
+    "halving": Algorithm(halving),
+    "direct": Algorithm(direct),
+    "one_shot": Algorithm(one_shot),
+}
+
+
+def applicable(collective: str, topology: Topology) -> list[str]:
+    return [name for name, entry in ALGORITHMS.items() if not entry.refusal(collective, topology)]
+
+
+def require(name: str, collective: str, topology: Topology) -> Algorithm:
+    """The named algorithm. Raises `ValueError` with the reason, and the choices, if it does not apply."""
+    reason = ALGORITHMS[name].refusal(collective, topology) if name in ALGORITHMS else "is unknown"
+    if reason:
+        choices = ", ".join([*applicable(collective, topology), "auto"])
+        raise ValueError(f"algorithm {name!r} {reason}; for {collective} on {topology.spec}, use one of {choices}")
+    return ALGORITHMS[name]
+
+
+def schedule_for(
+    algorithm: str | Builder, collective: str, topology: Topology, root: int = 0, chunks: int | None = None
+) -> Schedule:
+    """The schedule that a built-in algorithm, or a user's function, writes for this topology."""
+    if isinstance(algorithm, str):
+        entry = require(algorithm, collective, topology)
+        builder, name, pipelined = getattr(entry.module, collective), algorithm, entry.pipelined
+    else:
+        builder, name = algorithm, getattr(algorithm, "__name__", type(algorithm).__name__)
+        pipelined = bool(getattr(algorithm, "pipelined", False))
+    if COLLECTIVES[collective].blocked:
+        builder = _in_group_order(builder)
+    return build(builder, collective, topology, name=name, root=root, chunks=chunks, pipelined=pipelined)
+
+
+def _in_group_order(builder: Builder) -> Builder:
+    """Reorder the blocks, so that `data.split(group.size)[i]` is the block of the group's member i."""
+
+    def reordered(program: Program, group: Group, data: Span) -> None:
+        block = tuple(data.split(group.size))
+        builder(program, group, join(block[rank] for rank in group.ranks))
+
+    return reordered

@@ -1,0 +1,24 @@
+"""Direct exchange: each chunk goes straight to its owner, so a phase is one step."""
+
+from ringcoll.schedule import Group, Program, Span
+
+
+def reduce_scatter(program: Program, group: Group, data: Span) -> None:
+    r, n = group.index, group.size
+    chunk = data.split(n)
+    for offset in range(1, n):
+        program.step(reads=[chunk[r + offset]], writes=[group.peer(r + offset)])
+    program.step(reads=[*group.others(), chunk[r]], writes=[chunk[r]])
+
+
+def all_gather(program: Program, group: Group, data: Span) -> None:
+    r, n = group.index, group.size
+    chunk = data.split(n)
+    program.step(reads=[chunk[r]], writes=group.others())
+    for offset in range(1, n):
+        program.step(reads=[group.peer(r - offset)], writes=[chunk[r - offset]])
+
+
+def all_reduce(program: Program, group: Group, data: Span) -> None:
+    reduce_scatter(program, group, data)
+    all_gather(program, group, data)

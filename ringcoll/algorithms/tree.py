@@ -1,0 +1,32 @@
+"""The double binary tree: each tree carries half the data, and a leaf of one is inside the other."""
+
+from ringcoll.schedule import Group, Peer, Program, Span
+
+
+def _family(node: int, size: int) -> tuple[int | None, list[int]]:
+    """The parent and children of a node in the in-order binary tree on 1..size. Odd nodes are leaves."""
+
+    def top(low: int, high: int) -> int:
+        return low - 1 + (1 << (high - low + 1).bit_length() - 1)
+
+    parent, low, high = None, 1, size
+    while (middle := top(low, high)) != node:
+        parent = middle
+        low, high = (low, middle - 1) if node < middle else (middle + 1, high)
+    return parent, [top(a, b) for a, b in ((low, node - 1), (node + 1, high)) if a <= b]
+
+
+def _neighbours(group: Group, shift: int) -> tuple[list[Peer], list[Peer]]:
+    """This member's parent, if any, and children, in the tree that is rotated by `shift`."""
+    parent, children = _family((group.index - shift) % group.size + 1, group.size)
+    above = [] if parent is None else [group.peer(parent - 1 + shift)]
+    return above, [group.peer(child - 1 + shift) for child in children]
+
+
+def all_reduce(program: Program, group: Group, data: Span) -> None:
+    """Reduce up each tree and broadcast down it. The four flows are lanes, so their slices overlap."""
+    for shift, half in enumerate(data.split(2)):
+        parent, children = _neighbours(group.on_channel(group.channel + shift), shift)
+        program.lane().step(reads=[*children, half], writes=parent or [half, *children])
+        if parent:
+            program.lane().step(reads=parent, writes=[half, *children])

@@ -1,0 +1,162 @@
+"""When a step may fire. The verifier, the simulator and the executor all follow this one rule.
+
+A step waits for the step before it in its lane, for earlier steps of other lanes that touch its
+cells, and for the messages it reads. Sending never waits: each message has a slot of its own.
+"""
+
+from array import array
+from bisect import bisect_right
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from itertools import accumulate
+
+from ringcoll.errors import ScheduleError
+from ringcoll.schedule.model import Schedule, bulk_allocation, grid_of
+from ringcoll.schedule.program import Peer, Step
+from ringcoll.schedule.spans import Span
+
+NONE = -1
+
+
+class Dataflow:
+    """A schedule's steps, numbered across all ranks, and the edges between them.
+
+    Messages are numbered in the order of their senders' writes. The tables are flat arrays because
+    a ring of 1,024 ranks has two million steps.
+    """
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.grid = grid_of(schedule)
+        self.steps: list[Step] = [step for program in schedule.programs for step in program]
+        self.first_step = list(accumulate(map(len, schedule.programs), initial=0))
+        self.previous = array("i")  # by step: the one before it in its lane
+        self.needs: dict[int, set[int]] = defaultdict(set)  # by step: steps of other lanes
+        self.sender = array("i")  # by message
+        self._first_sent = array("i", [0])
+        self._first_received = array("i", [0])
+        self._received = array("i")
+        with bulk_allocation():
+            channels = self._number_messages()
+            self.receiver = array("i", [NONE]) * len(self.sender)  # by message
+            for rank, program in enumerate(schedule.programs):
+                self._match_messages(rank, channels)
+                if len({step.lane for step in program}) > 1:
+                    self._infer_needs(rank)
+        for (_, peer), unread in channels.items():
+            if unread:
+                step = self.sender[unread[0]]
+                raise self.error(step, f"rank {peer.rank} never receives this on channel {peer.channel}")
+
+    def steps_of(self, rank: int) -> range:
+        return range(self.first_step[rank], self.first_step[rank + 1])
+
+    def rank_of(self, step: int) -> int:
+        return bisect_right(self.first_step, step) - 1
+
+    def sent(self, step: int) -> range:
+        """The messages that a step sends, in the order of its writes."""
+        return range(self._first_sent[step], self._first_sent[step + 1])
+
+    def received(self, step: int) -> "array[int]":
+        """The messages that a step receives, in the order of its reads."""
+        return self._received[self._first_received[step] : self._first_received[step + 1]]
+
+    def before(self, step: int) -> Iterator[int]:
+        """The steps of the same rank that a step waits for."""
+        if self.previous[step] != NONE:
+            yield self.previous[step]
+        yield from self.needs.get(step, ())
+
+    def place(self, step: int) -> str:
+        rank = self.rank_of(step)
+        return f"rank {rank}, step {step - self.first_step[rank]}"
+
+    def error(self, step: int, problem: str, cell: int | None = None) -> ScheduleError:
+        """An error that names the rank, the step and a chunk: by default the first that the step touches."""
+        if cell is None:
+            operands = self.steps[step].reads + self.steps[step].writes
+            cell = next((self.grid.cells[span][0] for span in operands if isinstance(span, Span)), None)
+        chunk = "a relayed chunk" if cell is None else self.grid.name(cell)
+        return ScheduleError(f"{self.schedule.name}: {self.place(step)}, {chunk}: {problem}")
+
+    def order(self) -> list[int]:
+        """The steps in an order in which they can fire. Raises if some never can."""
+        followers: list[list[int]] = [[] for _ in self.steps]
+        waits = [0] * len(self.steps)
+        for step in range(len(self.steps)):
+            for cause in self._causes(step):
+                followers[cause].append(step)
+                waits[step] += 1
+        order = [step for step, count in enumerate(waits) if not count]
+        for step in order:
+            for follower in followers[step]:
+                waits[follower] -= 1
+                if not waits[follower]:
+                    order.append(follower)
+        if len(order) < len(self.steps):
+            raise self._deadlock(waits)
+        return order
+
+    def _causes(self, step: int) -> list[int]:
+        return [*(self.sender[message] for message in self.received(step)), *self.before(step)]
+
+    def _deadlock(self, waits: list[int]) -> ScheduleError:
+        step = next(step for step, count in enumerate(waits) if count)
+        path: dict[int, int] = {}
+        while step not in path:
+            path[step] = len(path)
+            step = next(cause for cause in self._causes(step) if waits[cause])
+        cycle = list(path)[path[step] + 1 :]
+        shown = [self.place(link) for link in cycle[:6]] + ["more steps"] * (len(cycle) > 6)
+        return self.error(step, "deadlock: it waits for " + ", which waits for ".join([*shown, "this step"]))
+
+    def _number_messages(self) -> dict[tuple[int, Peer], deque[int]]:
+        channels: dict[tuple[int, Peer], deque[int]] = defaultdict(deque)
+        for rank in range(self.schedule.size):
+            last: dict[int, int] = {}
+            for number in self.steps_of(rank):
+                _, writes, lane = self.steps[number]
+                self.previous.append(last.get(lane, NONE))
+                last[lane] = number
+                for peer in writes:
+                    if type(peer) is Peer:
+                        if peer.rank == rank or not 0 <= peer.rank < self.schedule.size:
+                            raise self.error(number, f"sends to rank {peer.rank}, which is not another rank")
+                        channels[rank, peer].append(len(self.sender))
+                        self.sender.append(number)
+                self._first_sent.append(len(self.sender))
+        return channels
+
+    def _match_messages(self, rank: int, channels: dict[tuple[int, Peer], deque[int]]) -> None:
+        inboxes: dict[Peer, deque[int] | None] = {}
+        for number in self.steps_of(rank):
+            for peer in self.steps[number].reads:
+                if type(peer) is Peer:
+                    if peer not in inboxes:
+                        inboxes[peer] = channels.get((peer.rank, Peer(rank, peer.channel)))
+                    inbox = inboxes[peer]
+                    if not inbox:
+                        raise self.error(number, f"rank {peer.rank} never sends this on channel {peer.channel}")
+                    self.receiver[inbox[0]] = number
+                    self._received.append(inbox.popleft())
+            self._first_received.append(len(self._received))
+
+    def _infer_needs(self, rank: int) -> None:
+        writer: dict[int, int] = {}
+        readers: dict[int, list[int]] = defaultdict(list)
+        cells = self.grid.cells
+        for number in self.steps_of(rank):
+            reads, writes, lane = self.steps[number]
+            earlier = set()
+            for cell in (cell for span in reads if type(span) is Span for cell in cells[span]):
+                earlier.add(writer.get(cell, number))
+                readers[cell].append(number)
+            for cell in (cell for span in writes if type(span) is Span for cell in cells[span]):
+                earlier.add(writer.get(cell, number))
+                earlier.update(readers.pop(cell, ()))
+                writer[cell] = number
+            latest = {self.steps[step].lane: step for step in sorted(earlier)}
+            latest.pop(lane, None)
+            if latest:
+                self.needs[number].update(latest.values())

@@ -1,0 +1,128 @@
+"""A schedule: every rank's steps for one collective."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from itertools import chain
+
+from ringcoll.errors import ScheduleError
+from ringcoll.schedule.collectives import COLLECTIVES, Collective
+from ringcoll.schedule.program import Builder, Group, Peer, Program, Step
+from ringcoll.schedule.spans import DATA, Span
+from ringcoll.topology import Topology
+
+MAX_STEPS = 10_000_000  # over all ranks; a ring of 2,048 ranks has 8.4 million
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Schedule:
+    """`programs[r]` holds rank r's steps. A `pipelined` schedule is meant to run on many slices at once."""
+
+    name: str
+    collective: str
+    programs: tuple[tuple[Step, ...], ...]
+    root: int = 0
+    pipelined: bool = False
+
+    def __repr__(self) -> str:
+        return f"<Schedule {self.name!r}: {self.collective} on {self.size} ranks>"
+
+    @property
+    def size(self) -> int:
+        return len(self.programs)
+
+    @cached_property
+    def _grid(self) -> "Grid":
+        return Grid(self)
+
+
+class Grid:
+    """The chunks of a schedule: the pieces between all the points at which any span starts or stops.
+
+    A cell is one chunk of one buffer, numbered `buffer * chunks + chunk`.
+    """
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.collective: Collective = COLLECTIVES[schedule.collective]
+        self.blocks = schedule.size if self.collective.blocked else 1
+        spans = _spans(schedule)
+        points = {point for span in spans for part in span.ranges for point in part}
+        points |= {Fraction(block, self.blocks) for block in range(self.blocks + 1)}
+        if self.collective.transposes:  # blocks change places, so all must be cut alike
+            inside = {point * self.blocks % 1 for point in points}
+            points |= {(block + point) / self.blocks for block in range(self.blocks) for point in inside}
+        self.cuts = sorted(points)
+        self.chunks = len(self.cuts) - 1
+        self.block_of = [int(cut * self.blocks) for cut in self.cuts[:-1]]
+        index = {cut: chunk for chunk, cut in enumerate(self.cuts)}
+        self.cells = {
+            span: tuple(
+                span.buffer * self.chunks + chunk
+                for start, stop in span.ranges
+                for chunk in range(index[start], index[stop])
+            )
+            for span in spans
+        }
+
+    def name(self, cell: int) -> str:
+        buffer, chunk = divmod(cell, self.chunks)
+        return f"chunk {chunk}" if buffer == DATA else f"chunk {chunk} of scratch {buffer}"
+
+
+def grid_of(schedule: Schedule) -> Grid:
+    return schedule._grid
+
+
+def _spans(schedule: Schedule) -> set[Span]:
+    spans = set()
+    for rank, steps in enumerate(schedule.programs):
+        for number, step in enumerate(steps):
+            for operand in chain(step.reads, step.writes):
+                if type(operand) is Span:
+                    spans.add(operand)
+                elif type(operand) is not Peer:
+                    found = type(operand).__name__
+                    raise ScheduleError(
+                        f"{schedule.name}: rank {rank}, step {number}: takes spans and peers, not a {found}"
+                    )
+    return spans
+
+
+@contextmanager
+def bulk_allocation() -> Iterator[None]:
+    """Pause the cycle collector, which would otherwise rescan millions of steps many times."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def build(
+    builder: Builder,
+    collective: str,
+    topology: Topology,
+    *,
+    name: str,
+    root: int = 0,
+    chunks: int | None = None,
+    pipelined: bool = False,
+) -> Schedule:
+    """Run `builder` for every rank. A lone rank has nothing to exchange, so its program is empty."""
+    data = Span()
+    programs: list[tuple[Step, ...]] = [()] * topology.size
+    steps = 0
+    with bulk_allocation():
+        for index, rank in enumerate(topology.ring if topology.size > 1 else ()):
+            program = Program(rank, topology, root, chunks)
+            builder(program, Group(topology.ring, index), data)
+            programs[rank] = tuple(program.steps)
+            steps += len(program.steps)
+            if steps > MAX_STEPS or (index >= 7 and steps * topology.size > 2 * MAX_STEPS * (index + 1)):
+                raise ScheduleError(f"{name} on {topology.size} ranks passes the limit of {MAX_STEPS:,} steps")
+    return Schedule(name, collective, tuple(programs), root, pipelined)

@@ -1,0 +1,44 @@
+"""A fabric as a directed multigraph."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+MAX_DEVICES = 16_384
+
+
+class Link(NamedTuple):
+    """One direction of a cable. Its traffic also counts against each of the shared `ports`."""
+
+    source: int
+    target: int
+    bytes_per_second: float
+    latency_seconds: float
+    ports: tuple[int, ...] = ()
+
+
+class Port(NamedTuple):
+    """A limit on the total rate of several links."""
+
+    name: str
+    bytes_per_second: float
+
+
+@dataclass(frozen=True, eq=False)
+class Topology:
+    """Nodes 0 to `size - 1` are the devices, and device r holds rank r. The rest are switches.
+
+    `domains[r]` lists the domains round rank r, outermost first; all ranks have equally many.
+    `ring` visits every rank, along physical links where it can.
+    """
+
+    spec: str
+    kind: str
+    nodes: tuple[str, ...] = field(repr=False)
+    links: tuple[Link, ...] = field(repr=False)
+    domains: tuple[tuple[int, ...], ...] = field(repr=False)
+    ring: tuple[int, ...] = field(repr=False)
+    ports: tuple[Port, ...] = field(default=(), repr=False)
+
+    @property
+    def size(self) -> int:
+        return len(self.domains)

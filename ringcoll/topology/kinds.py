@@ -1,0 +1,55 @@
+"""The built-in kinds of fabric."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ringcoll.topology.graph import Link, Topology
+
+
+class Wire(NamedTuple):
+    """The rate in each direction and the end-to-end latency of one class of connection."""
+
+    bytes_per_second: float
+    latency_seconds: float
+
+
+def cable(a: int, b: int, wire: Wire) -> list[Link]:
+    return [Link(a, b, *wire), Link(b, a, *wire)]
+
+
+def star(members: Sequence[int], switch: int, wire: Wire) -> list[Link]:
+    """A port on `switch` for each member. A message crosses two, so each has half the latency."""
+    half = Wire(wire.bytes_per_second, wire.latency_seconds / 2)
+    return [link for member in members for link in cable(member, switch, half)]
+
+
+def switch(spec: str, size: int, wire: Wire) -> Topology:
+    nodes = (*(f"device{rank}" for rank in range(size)), "switch")
+    return Topology(spec, "switch", nodes, tuple(star(range(size), size, wire)), ((),) * size, tuple(range(size)))
+
+
+def hbd(spec: str, sizes: Sequence[int], inside: Wire, outside: Wire) -> Topology:
+    """Each rank has a port on its domain's switch, and one on the switch that joins the domains."""
+    domains = [domain for domain, members in enumerate(sizes) for _ in range(members)]
+    size = len(domains)
+    nodes = [f"domain{domain}.device{index}" for domain, members in enumerate(sizes) for index in range(members)]
+    nodes += [f"domain{domain}.switch" for domain in range(len(sizes))]
+    links = [link for rank, domain in enumerate(domains) for link in star([rank], size + domain, inside)]
+    if len(sizes) > 1:
+        links += star(range(size), len(nodes), outside)
+        nodes.append("switch")
+    return Topology(spec, "hbd", tuple(nodes), tuple(links), tuple((d,) for d in domains), tuple(range(size)))
+
+
+def hosts(spec: str, names: Sequence[str], memory: Wire, network: Wire) -> Topology:
+    """Real hosts, where `names[r]` holds rank r. A host's ranks share its one network interface."""
+    size = len(names)
+    number = {name: index for index, name in enumerate(dict.fromkeys(names))}
+    domains = [number[name] for name in names]
+    nodes = [f"{name}.rank{rank}" for rank, name in enumerate(names)] + list(number)
+    links = [link for rank, domain in enumerate(domains) for link in star([rank], size + domain, memory)]
+    if len(number) > 1:
+        links += star(range(size, len(nodes)), len(nodes), network)
+        nodes.append("network")
+    order = tuple(sorted(range(size), key=domains.__getitem__))
+    return Topology(spec, "host", tuple(nodes), tuple(links), tuple((d,) for d in domains), order)

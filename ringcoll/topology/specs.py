@@ -1,0 +1,98 @@
+"""Topology specs: `kind:shape[,key=value]`."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+
+from ringcoll.errors import TopologyError
+from ringcoll.topology import kinds
+from ringcoll.topology.graph import MAX_DEVICES, Topology
+from ringcoll.topology.kinds import Wire
+from ringcoll.units import parse_rate, parse_time
+
+DEFAULT_WIRE = Wire(50 * 2.0**30, 0.5e-6)
+
+
+class Spec:
+    """A spec's shape and keys. Its methods raise `ValueError` with the fix."""
+
+    def __init__(self, text: str, hosts: Sequence[str] | None) -> None:
+        self.text = text
+        self.hosts = hosts
+        head, *pairs = (part.strip() for part in text.split(","))
+        self.kind, _, self.shape = (part.strip() for part in head.lower().partition(":"))
+        self.keys: dict[str, str] = {}
+        self.known: list[str] = []
+        for pair in filter(None, pairs):
+            key, equals, value = (part.strip() for part in pair.partition("="))
+            if not equals:
+                raise ValueError(f"{pair!r} has no value; write key=value")
+            if key.lower() in self.keys:
+                raise ValueError(f"the key {key} is given twice; keep one")
+            self.keys[key.lower()] = value
+
+    def take(self, key: str, parse: Callable[[str], float], default: float) -> float:
+        self.known.append(key)
+        try:
+            return parse(self.keys[key]) if key in self.keys else default
+        except ValueError as error:
+            raise ValueError(f"{key}: {error}") from None
+
+    def wire(self, prefix: str = "", like: Wire = DEFAULT_WIRE, speed: float = 1.0) -> Wire:
+        """The keys `bw` and `lat` after a prefix. They default to `like`, with its rate times `speed`."""
+        rate = self.take(f"{prefix}bw", parse_rate, like.bytes_per_second * speed)
+        return Wire(rate, self.take(f"{prefix}lat", parse_time, like.latency_seconds))
+
+    def numbers(self, example: str) -> list[int]:
+        """The shape's numbers, if it has the form of `example`, such as 16, 4x4 or 6+5+3+2."""
+        summed = "+" in example
+        parts = [part.strip() for part in self.shape.split("+" if summed else "x")]
+        fits = summed or len(parts) == example.count("x") + 1
+        if not fits or not all(re.fullmatch(r"0*[1-9][0-9]{0,17}", part) for part in parts):
+            raise ValueError(f"the shape {self.shape!r} is not valid; write it like {self.kind}:{example}")
+        numbers = list(map(int, parts))
+        devices = sum(numbers) if summed else math.prod(numbers)
+        if devices > MAX_DEVICES:
+            raise ValueError(f"{devices:,} devices pass the limit of {MAX_DEVICES:,}; use a smaller shape")
+        return numbers
+
+
+def _host(spec: Spec) -> Topology:
+    if spec.shape:
+        raise ValueError("host takes no shape, as the hosts are discovered; write host")
+    if spec.hosts is None:
+        raise ValueError("the hosts are known only in an MPI launch; name a fabric such as switch:16")
+    memory = spec.wire()
+    return kinds.hosts(spec.text, spec.hosts, memory, spec.wire("cross_", memory, 1 / 8))
+
+
+def _switch(spec: Spec) -> Topology:
+    return kinds.switch(spec.text, spec.numbers("16")[0], spec.wire())
+
+
+def _hbd(spec: Spec) -> Topology:
+    if "x" in spec.shape:
+        domains, members = spec.numbers("4x4")
+        sizes = [members] * domains
+    else:
+        sizes = spec.numbers("6+5+3+2")
+    inside = spec.wire()
+    return kinds.hbd(spec.text, sizes, inside, spec.wire("cross_", inside, 1 / 8))
+
+
+KINDS: dict[str, Callable[[Spec], Topology]] = {"host": _host, "switch": _switch, "hbd": _hbd}
+
+
+def parse_spec(text: str, hosts: Sequence[str] | None = None) -> Topology:
+    """The fabric that a spec describes. `hosts[r]` is rank r's host, where ranks are running."""
+    try:
+        spec = Spec(text, hosts)
+        if spec.kind not in KINDS:
+            raise ValueError(f"unknown kind {spec.kind!r}; use one of {', '.join(KINDS)}")
+        topology = KINDS[spec.kind](spec)
+        for key in spec.keys:
+            if key not in spec.known:
+                raise ValueError(f"unknown key {key!r}; {spec.kind} takes {', '.join(spec.known)}")
+    except ValueError as error:
+        raise TopologyError(f"topology {text!r}: {error}") from None
+    return topology
