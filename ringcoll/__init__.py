@@ -1,0 +1,39 @@
+"""Proved collective schedules, run on real MPI processes by a compiled executor.
+
+Importing this package neither starts MPI nor loads a compiler. Using `Communicator` does both.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ringcoll.errors import (
+    CollectiveTimeout,
+    MismatchError,
+    PeerFailure,
+    RingcollError,
+    ScheduleError,
+    TopologyError,
+)
+
+if TYPE_CHECKING:
+    from ringcoll.communicator import Communicator
+
+__version__ = "0.1.0"
+__all__ = [
+    "CollectiveTimeout",
+    "Communicator",
+    "MismatchError",
+    "PeerFailure",
+    "RingcollError",
+    "ScheduleError",
+    "TopologyError",
+]
+
+_LAZY = {"Communicator": "ringcoll.communicator"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'ringcoll' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(_LAZY[name]), name)
+    return globals()[name]

@@ -111,12 +111,11 @@ class _SymbolicRun:
     def fire(self, number: int) -> None:
         flow, step = self.flow, self.flow.steps[number]
         rank = flow.rank_of(number)
-        messages = iter(flow.received(number))
         operands = [
             [self._read(number, rank, cell) for cell in self.grid.cells[source]]
             if isinstance(source, Span)
-            else self.results[flow.sender[next(messages)]]
-            for source in step.reads
+            else self.results[flow.sender[message]]
+            for source, message in zip(step.reads, flow.read_messages(number))
         ]
         targets = [self.grid.cells[target] for target in step.writes if isinstance(target, Span)]
         widths = {*map(len, operands), *map(len, targets)}

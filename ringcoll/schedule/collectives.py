@@ -39,6 +39,10 @@ class Collective:
     def reduces(self) -> bool:
         return self.source(Spot(0, 0, 0)) == EVERY_RANK
 
+    def sends_only(self, spot: Spot) -> bool:
+        """Whether this rank's result needs nothing from the others, so that it may leave early."""
+        return self.rooted and (not self.ends(spot) or self.source(spot) == spot.rank)
+
 
 def _own_block(spot: Spot) -> bool:
     return spot.rank == spot.block

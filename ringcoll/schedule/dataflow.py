@@ -62,6 +62,11 @@ class Dataflow:
         """The messages that a step receives, in the order of its reads."""
         return self._received[self._first_received[step] : self._first_received[step + 1]]
 
+    def read_messages(self, step: int) -> list[int]:
+        """The message that each of a step's reads takes, or NONE where it reads a span."""
+        messages = iter(self.received(step))
+        return [next(messages) if type(read) is Peer else NONE for read in self.steps[step].reads]
+
     def before(self, step: int) -> Iterator[int]:
         """The steps of the same rank that a step waits for."""
         if self.previous[step] != NONE:

@@ -1,0 +1,140 @@
+"""Loads the compiled code, and has it compiled first if this host has no good copy."""
+
+import ctypes
+import fcntl
+import hashlib
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from ringcoll.errors import RingcollError, notice
+from ringcoll.kernels.target import processor, target_machine
+
+_CHECKSUM_BYTES = 32
+_SOURCES = Path(__file__).parent
+
+
+def folders() -> Iterator[Path]:
+    """Where the cache may be, in order. A read-only home still leaves the temporary folder."""
+    for variable in ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME"):
+        if os.environ.get(variable):
+            yield Path(os.environ[variable], "ringcoll")
+            break
+    else:
+        with suppress(RuntimeError):  # the user may have no home
+            yield Path.home() / ".cache" / "ringcoll"
+    with suppress(OSError):
+        yield Path(tempfile.gettempdir(), f"ringcoll-{os.getuid()}")
+    yield Path("/dev/shm", f"ringcoll-{os.getuid()}")
+
+
+def file_name() -> str:
+    """The cached file's name. It changes with any file in `kernels/`, and with the processor."""
+    digest = hashlib.sha256(repr((llvmlite.__version__, processor())).encode())
+    for source in sorted(_SOURCES.glob("*.py")):
+        digest.update(source.read_bytes())
+    return f"kernels-{digest.hexdigest()[:24]}.o"
+
+
+def _is_trusted(folder: Path) -> bool:
+    """The file is run as code, so a folder that a stranger could have filled is passed over."""
+    status = folder.stat()
+    return status.st_uid in (0, os.getuid()) and not status.st_mode & 0o002
+
+
+def read(path: Path) -> bytes | None:
+    """The object code in a cached file, or None if it is absent or damaged."""
+    try:
+        content = path.read_bytes() if _is_trusted(path.parent) else b""
+    except OSError:
+        return None
+    code = content[_CHECKSUM_BYTES:]
+    return code if hashlib.sha256(code).digest() == content[:_CHECKSUM_BYTES] else None
+
+
+def _compile() -> bytes:
+    notice("compiling the kernels for this processor; this happens once and takes about 15 s")
+    paths = [str(_SOURCES.parent.parent), *filter(None, sys.path)]
+    variables = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "NUMBA_DISABLE_JIT": "0"}
+    command = [sys.executable, "-P", "-m", "ringcoll.kernels.build"]
+    done = subprocess.run(command, env=variables, capture_output=True, stdin=subprocess.DEVNULL)
+    if done.returncode:
+        raise RingcollError(f"compiling the kernels failed:\n{done.stderr.decode(errors='replace')[-2000:]}")
+    return done.stdout
+
+
+def _compile_into(path: Path) -> bytes:
+    """One process compiles. The others sleep on the lock, and then find its file."""
+    with open(path.with_suffix(".lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        code = read(path)
+        if code is None:
+            code = _compile()
+            draft = path.with_suffix(f".{os.getpid()}")
+            with suppress(OSError):  # a full disk costs another compile, not the run
+                draft.write_bytes(hashlib.sha256(code).digest() + code)
+                draft.replace(path)
+            draft.unlink(missing_ok=True)
+        return code
+
+
+def _object_code() -> bytes:
+    name = file_name()
+    for folder in folders():
+        if code := read(folder / name):
+            return code
+        with suppress(OSError):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if _is_trusted(folder):
+                return _compile_into(folder / name)
+    return _compile()
+
+
+@cache
+def _engine() -> Any:
+    machine, _ = target_machine()
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(_object_code()))
+    engine.finalize_object()
+    return engine
+
+
+@cache
+def address_of(symbol: str) -> int:
+    """The address of a compiled entry or kernel."""
+    return _engine().get_function_address(symbol)
+
+
+class _MethodDefinition(ctypes.Structure):
+    """CPython's PyMethodDef."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+_METH_FASTCALL = 0x80
+
+
+@cache
+def _definition(symbol: str) -> _MethodDefinition:
+    return _MethodDefinition(symbol.encode(), address_of(symbol), _METH_FASTCALL, None)
+
+
+def entry(symbol: str, state_address: int) -> Callable[..., Any]:
+    """A function of `entries.py` as a built-in function that is bound to one state."""
+    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    create = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
+    return create(ctypes.addressof(_definition(symbol)), state_address, None)

@@ -1,0 +1,100 @@
+"""One step of one slice: whether it may fire, and firing it."""
+
+from typing import Any
+
+from ringcoll.kernels.layout import FLAG, FRAME, INPUT, LANE, NO_REQUEST
+from ringcoll.kernels.machine import call, compiled, load_acquire, store_release, words
+from ringcoll.kernels.messages import is_complete, post_send
+from ringcoll.kernels.records import (
+    argument_at,
+    extent_at,
+    frame_of,
+    header_of,
+    move_at,
+    operand_at,
+    stamp_of,
+    transfer_at,
+    wait_at,
+)
+
+
+@compiled
+def cursors_of(plan: Any, table: Any, number: int) -> Any:
+    """The next step of each lane, for the slice with this number."""
+    return words(table.cursors + 8 * (number & plan.frame_mask) * table.lane_count)
+
+
+@compiled
+def is_ready(state: Any, plan: Any, table: Any, number: int, step: Any) -> bool:
+    for index in range(step.first_wait, step.end_wait):
+        wait = wait_at(table.waits, index)
+        if wait.kind == LANE:
+            if cursors_of(plan, table, number)[wait.index] <= wait.mark:
+                return False
+        elif wait.kind != FLAG and not is_complete(state, plan, table, number, wait.mark):  # noqa: SIM114
+            return False
+        elif load_acquire(header_of(plan, number, wait.index)) != stamp_of(state, number):
+            return False
+    return True
+
+
+@compiled
+def _elements(state: Any, plan: Any, number: int, move: Any) -> tuple[int, int]:
+    """Where this slice starts in a move's chunk, and how many elements it has."""
+    extent = extent_at(plan.extents, move.extent)
+    start = (number - state.first_slice) * extent.piece
+    return start, max(0, min(extent.piece, extent.length - start))
+
+
+@compiled
+def _run_move(state: Any, plan: Any, table: Any, number: int, move: Any) -> None:
+    start, count = _elements(state, plan, number, move)
+    if count == 0 or move.targets == 0:
+        return
+    for index in range(move.sources + move.targets):
+        operand = operand_at(table.operands, move.first_operand + index)
+        if operand.base == FRAME:
+            base = frame_of(plan, number)
+        else:
+            base = (state.input if operand.base == INPUT else state.output) + start * plan.item_bytes
+        argument = argument_at(table.arguments, index)
+        argument.address = base + words(plan.offsets)[operand.place]
+        argument.widening = operand.widening
+    if move.sources > 1 or move.finishes:
+        call(plan.fold, (table.arguments, move.sources, move.targets, count, move.finishes * plan.divisor))
+    elif move.targets > 1 or argument_at(table.arguments, 0).address != argument_at(table.arguments, 1).address:
+        call(state.copy, (table.arguments, 1, move.targets, count * plan.item_bytes << move.widening, 0))
+
+
+@compiled
+def _send(state: Any, plan: Any, table: Any, number: int, step: Any) -> None:
+    flagged = -1
+    for index in range(step.first_send, step.end_send):
+        send = transfer_at(table.sends, index)
+        if send.request != NO_REQUEST:
+            post_send(state, plan, table, number, send)
+        elif send.region != flagged:
+            flagged = send.region
+            store_release(header_of(plan, number, flagged), stamp_of(state, number))
+
+
+@compiled
+def _count_payload(state: Any, plan: Any, table: Any, number: int, step: Any) -> None:
+    size = 0
+    for index in range(step.first_move, step.end_move):
+        move = move_at(table.moves, index)
+        size += _elements(state, plan, number, move)[1] * plan.item_bytes << move.widening
+    for index in range(step.first_send, step.end_send):
+        words(state.bytes_to)[transfer_at(table.sends, index).peer] += size
+
+
+@compiled
+def fire(state: Any, plan: Any, table: Any, number: int, step: Any) -> None:
+    if step.relays:
+        _send(state, plan, table, number, step)
+    for index in range(step.first_move, step.end_move):
+        _run_move(state, plan, table, number, move_at(table.moves, index))
+    if step.first_send < step.end_send:
+        if not step.relays:
+            _send(state, plan, table, number, step)
+        _count_payload(state, plan, table, number, step)

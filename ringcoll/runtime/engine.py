@@ -1,0 +1,156 @@
+"""One rank's executor: its state, its memory and its memo of recent calls."""
+
+import ctypes
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ringcoll.errors import PeerFailure, RingcollError
+from ringcoll.kernels import layout
+from ringcoll.kernels.cache import address_of, entry
+from ringcoll.kernels.operations import COPY_KERNEL
+from ringcoll.runtime import lifetime, mpi
+from ringcoll.runtime.binding import Plan
+from ringcoll.runtime.memory import HostMemory
+from ringcoll.runtime.mpi import MPI
+from ringcoll.runtime.signature import Signature
+from ringcoll.runtime.team import Team
+from ringcoll.runtime.watch import Watch
+
+_SPINS = 2000  # about 50 us: longer than a peer's slice takes, and short if the peer has lost its core
+_YIELD_NS = 20_000_000  # a sleeper wakes late, so sleep only once the wait dwarfs that
+_THROTTLED_YIELD_NS = 100_000  # under a quota, yielding spends the time that the working ranks need
+
+_wreckage: list[object] = []  # memory that MPI may still read, for sends that never completed
+
+
+class Engine:
+    """Collective. `quick(x, out, *rest)` runs a call that `remember` has seen, or returns False."""
+
+    def __init__(self, team: Team, shared: bool) -> None:
+        self.team = team
+        self.memory = HostMemory(team, shared)
+        self.bytes_to = np.zeros(team.size, np.int64)
+        self._memos = (layout.Memo * layout.MEMO_ENTRIES)()
+        self._remembered: dict[int, tuple[Plan, tuple[Any, ...]]] = {}
+        self._mpi_scratch = ctypes.create_string_buffer(256)
+        self._running: Plan | None = None
+        self._refusal = ""
+        self._last: Signature | None = None
+        self.state = self._initial_state()
+        address = ctypes.addressof(self.state)
+        self.quick, self._key_of, self._run = (entry(name, address) for name in ("quick", "key_of", "run"))
+        self.watch = Watch(team, self.memory, self.state, entry("resume", address), self._awaited)
+        self._supervise = self.watch.supervise
+        self.state.supervisor = id(self._supervise)
+        lifetime.register(self)
+
+    def _initial_state(self) -> layout.State:
+        team, memory = self.team, self.memory
+        crowded = team.ranks_per_core(team.rank) > 1
+        own = team.members[team.rank]
+        remote = len(memory.ranks) < team.size
+        return layout.State(
+            memos=ctypes.addressof(self._memos),
+            array_type=id(np.ndarray),
+            none=id(None),
+            true=id(True),
+            false=id(False),
+            alarm=memory.address,
+            desk=memory.address + memory.desk_offset(team.rank),
+            desks=memory.address + memory.desk_offset(memory.ranks[0]),
+            desk_count=len(memory.ranks),
+            bytes_to=self.bytes_to.ctypes.data,
+            copy=address_of(COPY_KERNEL),
+            spins=0 if crowded else _SPINS // 10 if remote else _SPINS,
+            yield_ns=_THROTTLED_YIELD_NS if crowded and own.quota_cores < len(own.cpus) else _YIELD_NS,
+            chain=team.members[0].token,
+            remote=remote,
+            may_poll=True,
+            comm=team.comm.handle,
+            byte_type=MPI.BYTE.handle,
+            any_source=MPI.ANY_SOURCE,
+            tag_limit=MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) or 32767,
+            flag=ctypes.addressof(self._mpi_scratch),
+            **{name: mpi.function_address(f"MPI_{name.title()}") for name in ("isend", "issend", "irecv", "test", "iprobe")},
+        )
+
+    def check_usable(self) -> None:
+        if self._refusal:
+            raise RingcollError(self._refusal)
+        if self.state.ended:
+            failure = self.watch.failure
+            kind = type(failure) if isinstance(failure, RingcollError) else RingcollError
+            cause = f"{type(failure).__name__}: {failure}" if failure else "an interruption"
+            raise kind(f"this communicator cannot be used after its earlier failure, {cause}")
+
+    def run(self, plan: Plan, source: np.ndarray, target: np.ndarray) -> None:
+        if not self.state.busy:
+            self._running = plan
+        if not self._run(plan.address, source, target):
+            self.check_usable()
+            raise RingcollError("another thread is in a call on this communicator; give each thread its own")
+
+    def remember(self, plan: Plan, x: Any, out: Any, *rest: Any) -> None:
+        """Let `quick` run this plan for arguments like these."""
+        self.state.gate += 1
+        key = self._key_of(x, out, *rest)
+        if key and not self.state.busy:  # or the plan that this replaces may be running
+            index = key % layout.MEMO_ENTRIES
+            self._memos[index] = layout.Memo(key, plan.address)
+            self._remembered[index] = plan, (x.dtype, getattr(out, "dtype", None), *rest)
+        self.state.gate -= 1
+
+    def last_signature(self) -> Signature | None:
+        if not self._refusal and self.state.call:
+            self._last = Signature.unpack(self.watch.reports.read(self.team.rank).calls[self.state.call].signature)
+        return self._last
+
+    def _plan_in_use(self) -> Plan | None:
+        plans = (self._running, *(plan for plan, _ in self._remembered.values()))
+        return next((plan for plan in plans if plan and plan.address == self.state.plan), None)
+
+    def _awaited(self) -> tuple[int, ...]:
+        """The peers whose messages the oldest unfinished slice lacks."""
+        state, plan = self.state, self._plan_in_use()
+        return plan.awaited(state.finished, state.chain) if plan and state.finished < state.started else ()
+
+    def close(self, reason: str) -> None:
+        """Leave the communicator. This waits for no other rank, unless this one has only been sending."""
+        if self._refusal:
+            return
+        state, plan = self.state, self._plan_in_use()
+        if state.busy:
+            raise RingcollError("another thread is in a call on this communicator; close it after that call")
+        self.last_signature()
+        failed, state.ended = state.ended, 1
+        self._refusal = "this communicator is closed"
+        try:
+            if not failed and plan and plan.table.record.sends_only and not reason.startswith("raised"):
+                self.watch.confirm()
+        finally:
+            self.watch.end(state.call + 1 - failed, PeerFailure, reason)
+            self._release(plan if failed else None)
+
+    def _release(self, interrupted: Plan | None) -> None:
+        """After a failure, stray messages may still arrive, so the MPI communicator is never freed."""
+        stranded = bool(self.state.remote and interrupted)
+        if interrupted and stranded:
+            table = interrupted.table
+            for index, request in enumerate(table.requests):
+                if request.pending and index % table.record.request_count < table.record.receive_count:
+                    with suppress(MPI.Exception):
+                        receive = MPI.Request.fromhandle(request.handle)
+                        receive.Cancel()
+                        receive.Test()
+            _wreckage.append(self.memory)
+        else:
+            self.memory.mapping.close()
+        self._remembered.clear()
+        lifetime.unregister(self, None if stranded else self.watch.reports.mail)
+
+    def disown(self) -> None:
+        """In a forked child, which must not touch what its parent shares with other ranks."""
+        self.state.ended = 1
+        self._refusal = "this communicator belongs to the parent of this forked process"

@@ -1,0 +1,208 @@
+"""Lowers one rank's part of a proved schedule to the executor's step table."""
+
+import ctypes
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from ringcoll.kernels import layout
+from ringcoll.kernels.layout import FLAG, FRAME, INPUT, LANE, MESSAGE, NO_REQUEST, OUTPUT
+from ringcoll.runtime.staging import Slot, Staging
+from ringcoll.schedule import Span
+from ringcoll.schedule.collectives import Spot
+from ringcoll.schedule.dataflow import NONE
+from ringcoll.verify import Value, Version
+
+MAX_FRAMES = 32
+
+Row = TypeVar("Row", bound=layout.Record)
+
+
+class StepTable:
+    """A rank's steps, for any count and operation.
+
+    Operands name places: the input's chunks, then the output's, then the host's slots. An extent is
+    a chunk whose length the plan gives. Where blocks change places, each source rank has its own.
+    """
+
+    def __init__(self, staging: Staging, rank: int) -> None:
+        self._staging, self._flow, self.rank = staging, staging.flow, rank
+        self.grid, self.schedule = staging.flow.grid, staging.flow.schedule
+        self.fingerprint = self._fingerprint()
+        self.chunk_bounds = self._chunk_bounds()
+        self._measure_hosts()
+        self._waits: list[layout.Wait] = []
+        self._moves: list[layout.Move] = []
+        self._operands: list[layout.Operand] = []
+        self._sends: list[layout.Transfer] = []
+        self._receives: list[layout.Transfer] = []
+        self._arrays: list[ctypes.Array] = []
+        self._stores: dict[Version, list[int]] = defaultdict(list)
+        for chunk, version in staging.proof.outputs[rank].items():
+            self._stores[version].append(chunk)
+        self._number_transfers()
+        self.record = self._emit()
+        del self._staging, self._flow, self._stores, self._places, self._regions  # these hold all ranks' steps
+
+    def current_waits(self, frame: int) -> list[layout.Wait]:
+        """What the next step of each lane waits for, in the slice that has this frame."""
+        cursors = self._cursors[frame * len(self._lane_rows) :]
+        steps = [self._step_rows[at] for at, lane in zip(cursors, self._lane_rows) if at < lane.end_step]
+        return [wait for step in steps for wait in self._waits[step.first_wait : step.end_wait]]
+
+    def _extent(self, value: Value) -> int:
+        source = value.ranks.bit_length() - 1 if self.grid.collective.transposes else 0
+        return source * self.grid.chunks + value.chunk
+
+    def _chunk_bounds(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each chunk's block, and where it starts and stops as fractions of that block."""
+        grid = self.grid
+        starts, stops = (
+            np.array([float(cut * grid.blocks - block) for cut, block in zip(cuts, grid.block_of)])
+            for cuts in (grid.cuts[:-1], grid.cuts[1:])
+        )
+        return np.array(grid.block_of), starts, stops
+
+    def _fingerprint(self) -> int:
+        """Equal on ranks that would run the same schedule."""
+        cells = self.grid.cells
+
+        def plain(operands: Sequence[object]) -> tuple[object, ...]:
+            return tuple((cells[operand],) if isinstance(operand, Span) else operand for operand in operands)
+
+        steps = ((plain(step.reads), plain(step.writes), step.lane) for step in self._flow.steps)
+        return hash((tuple(self.grid.cuts), tuple(self._flow.first_step), tuple(steps)))
+
+    def _measure_hosts(self) -> None:
+        """Describe this host's slots, and every host's needs, from which all ranks derive the same slicing."""
+        staging, host = self._staging, self._staging.hosts[self.rank]
+        slots = [slot for region in staging.regions for slot in region.slots]
+        self.slot_hosts = np.array([slot.region.host for slot in slots], np.int64)
+        self.slot_extents = np.array([self._extent(slot.value) for slot in slots], np.int64)
+        self.slot_widening = np.array([slot.widening for slot in slots], np.int64)
+        self.host_ranks = np.bincount(staging.hosts)
+        region_hosts = np.array([region.host for region in staging.regions], np.int64)
+        self.host_regions = np.bincount(region_hosts, minlength=len(self.host_ranks))
+        self.own_slots = np.flatnonzero(self.slot_hosts == host)
+        self._regions = {region: i for i, region in enumerate(r for r in staging.regions if r.host == host)}
+        self.region_ends = np.cumsum([len(region.slots) for region in self._regions], dtype=np.int64)
+        self._places = {slots[index]: place for place, index in enumerate(self.own_slots, 2 * self.grid.chunks)}
+
+    def _number_transfers(self) -> None:
+        """Tag each MPI message by its turn between its two ranks. Receives take the first requests."""
+        flow = self._flow
+        turns: Counter[tuple[int, int]] = Counter()
+        self._tags: dict[int, int] = {}
+        self._requests: dict[int, int] = {}
+        for message in sorted(self._staging.incoming):
+            pair = flow.rank_of(flow.sender[message]), flow.rank_of(flow.receiver[message])
+            self._tags[message] = turns[pair]
+            turns[pair] += 1
+            if pair[1] == self.rank:
+                self._requests[message] = len(self._requests)
+                region = self._regions[self._staging.incoming[message]]
+                self._receives.append(layout.Transfer(pair[0], region, self._requests[message], turns[pair] - 1))
+        self.tag_count = max(turns.values(), default=0)
+
+    def _emit(self) -> layout.Table:
+        by_lane: dict[int, list[int]] = defaultdict(list)
+        for step in self._flow.steps_of(self.rank):
+            by_lane[self._flow.steps[step].lane].append(step)
+        self._rows = {step: row for row, step in enumerate(s for steps in by_lane.values() for s in steps)}
+        self._lanes = {lane: index for index, lane in enumerate(by_lane)}
+        steps = [self._step(step) for step in self._rows]
+        lanes = [layout.Lane(self._rows[own[0]], self._rows[own[-1]] + 1) for own in by_lane.values()]
+        if carry := self._carry():
+            lanes.append(layout.Lane(len(steps), len(steps) + 1))
+            steps.append(carry)
+        self._step_rows, self._lane_rows = steps, lanes
+        self._cursors = (ctypes.c_int64 * (MAX_FRAMES * len(lanes)))()
+        widest = max((move.sources + move.targets for move in self._moves), default=0)
+        self.requests = (layout.Request * (MAX_FRAMES * len(self._requests)))()
+        collective, root = self.grid.collective, self.schedule.root
+        return layout.Table(
+            lanes=self._array(layout.Lane, lanes),
+            lane_count=len(lanes),
+            steps=self._array(layout.Step, steps),
+            waits=self._array(layout.Wait, self._waits),
+            moves=self._array(layout.Move, self._moves),
+            operands=self._array(layout.Operand, self._operands),
+            sends=self._array(layout.Transfer, self._sends),
+            receives=self._array(layout.Transfer, self._receives),
+            receive_count=len(self._receives),
+            request_count=len(self._requests),
+            tag_count=self.tag_count,
+            sends_only=collective.sends_only(Spot(self.rank, 0, root)),
+            cursors=ctypes.addressof(self._cursors),
+            requests=ctypes.addressof(self.requests),
+            arguments=self._keep((layout.Argument * widest)()),
+        )
+
+    def _keep(self, array: ctypes.Array) -> int:
+        self._arrays.append(array)
+        return ctypes.addressof(array)
+
+    def _array(self, kind: type[Row], rows: list[Row]) -> int:
+        return self._keep((kind * len(rows))(*rows))
+
+    def _step(self, step: int) -> layout.Step:
+        waits, moves, sends = len(self._waits), len(self._moves), len(self._sends)
+        staging, relays = self._staging, step in self._staging.relays
+        self._add_waits(step)
+        for position, version in enumerate(staging.proof.results[step]):
+            sources = [
+                self._operand(slots[position], versions[position])
+                for slots, versions in zip(staging.sources[step], staging.proof.operands[step])
+            ]
+            slot = staging.results[step][position]
+            staged = [self._operand(slot, version)] if slot and not relays else []
+            finishes = len(sources) > 1 and not staging.proof.is_partial(version.value)
+            self._add_move(version, sources, staged, finishes)
+        self._add_sends(step)
+        return layout.Step(waits, len(self._waits), moves, len(self._moves), sends, len(self._sends), relays)
+
+    def _carry(self) -> layout.Step | None:
+        """The step that takes to the output whatever the schedule leaves where it was."""
+        first = len(self._moves)
+        for version in [version for version in self._stores if version.step == NONE]:
+            self._add_move(version, [self._operand(None, version)], [], self.grid.collective.reduces)
+        return layout.Step(0, 0, first, len(self._moves), 0, 0, False) if first < len(self._moves) else None
+
+    def _operand(self, slot: Slot | None, version: Version) -> layout.Operand:
+        if slot is None:
+            return layout.Operand(INPUT, version.value.chunk, 0)
+        return layout.Operand(FRAME, self._places[slot.home()], slot.widening)
+
+    def _add_move(
+        self, version: Version, sources: list[layout.Operand], staged: list[layout.Operand], finishes: bool
+    ) -> None:
+        stores = [layout.Operand(OUTPUT, self.grid.chunks + chunk, 0) for chunk in self._stores.get(version, ())]
+        extent, widening = self._extent(version.value), self._staging.widening(version.value)
+        targets = staged + stores
+        self._moves.append(layout.Move(extent, len(self._operands), len(sources), len(targets), widening, finishes))
+        self._operands += sources + targets
+
+    def _add_waits(self, step: int) -> None:
+        flow, staging = self._flow, self._staging
+        for other in flow.needs.get(step, ()):
+            self._waits.append(layout.Wait(LANE, self._lanes[flow.steps[other].lane], self._rows[other]))
+        for message in flow.received(step):
+            sender = flow.sender[message]
+            if staging.crosses(message):
+                region = self._regions[staging.incoming[message]]
+                self._waits.append(layout.Wait(MESSAGE, region, self._requests[message], flow.rank_of(sender)))
+            else:
+                self._waits.append(layout.Wait(FLAG, self._regions[staging.outgoing[sender]], 0, flow.rank_of(sender)))
+
+    def _add_sends(self, step: int) -> None:
+        flow, staging = self._flow, self._staging
+        for message in sorted(flow.sent(step), key=staging.crosses, reverse=True):  # the slower path first
+            peer = flow.rank_of(flow.receiver[message])
+            if staging.crosses(message):
+                request = self._requests[message] = len(self._requests)
+                region = self._regions[staging.message_region(step)]
+                self._sends.append(layout.Transfer(peer, region, request, self._tags[message]))
+            else:
+                self._sends.append(layout.Transfer(peer, self._regions[staging.outgoing[step]], NO_REQUEST))

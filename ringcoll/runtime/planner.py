@@ -1,0 +1,69 @@
+"""From a call's description to its plan, through bounded caches."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from ringcoll.algorithms.catalogue import schedule_for
+from ringcoll.errors import ScheduleError
+from ringcoll.kernels.operations import HALVES
+from ringcoll.runtime.binding import Plan
+from ringcoll.runtime.lowering import MAX_FRAMES, StepTable
+from ringcoll.runtime.memory import HostMemory
+from ringcoll.runtime.signature import Signature
+from ringcoll.runtime.staging import Staging
+from ringcoll.schedule.collectives import COLLECTIVES
+from ringcoll.schedule.model import bulk_allocation
+from ringcoll.schedule.program import Builder
+from ringcoll.selection import Selector
+from ringcoll.verify import prove
+
+_PLANS, _TABLES = 1024, 128
+
+
+class Request(NamedTuple):
+    """A call without its arrays. `blocks` counts elements, as `Plan` describes."""
+
+    call: str
+    algorithm: str | Builder
+    type: str
+    item_bytes: int
+    blocks: tuple[tuple[int, ...], ...]
+    operation: str = "sum"
+    root: int = 0
+
+
+class Planner:
+    def __init__(self, rank: int, memory: HostMemory, selector: Selector, tag_limit: int) -> None:
+        self._rank, self._memory, self._selector, self._tag_limit = rank, memory, selector, tag_limit
+        self.plan = lru_cache(_PLANS)(self._plan)
+        self._table = lru_cache(_TABLES)(self._lower)
+
+    def clear(self) -> None:
+        self.plan.cache_clear()
+        self._table.cache_clear()
+
+    def _plan(self, request: Request) -> Plan:
+        collective = "all_reduce" if request.call == "barrier" else request.call
+        blocks = np.array(request.blocks, np.int64)
+        size = int(blocks.sum(axis=1).max()) * request.item_bytes
+        algorithm = self._selector.choose(collective, size) if request.algorithm == "auto" else request.algorithm
+        widens = request.type in HALVES and COLLECTIVES[collective].reduces
+        table = self._table(algorithm, collective, request.root, widens)
+        count = request.blocks[0][0] if collective == "all_gather" and len(set(blocks.flat)) == 1 else blocks[0].sum()
+        signature = Signature(
+            request.call, int(count), request.type, request.operation, request.root, hash(request.blocks),
+            table.schedule.name, schedule=0,
+        )  # fmt: skip
+        slicing = self._selector.slicing(table.schedule.name, size)
+        return Plan(table, signature, request.item_bytes, blocks, slicing, self._memory)
+
+    def _lower(self, algorithm: str | Builder, collective: str, root: int, widens: bool) -> StepTable:
+        """Every schedule is proved here before it runs, built-in or not."""
+        with bulk_allocation():
+            proof = prove(schedule_for(algorithm, collective, self._selector.topology, root))
+            table = StepTable(Staging(proof, self._memory.hosts, widens), self._rank)
+        if table.tag_count * MAX_FRAMES > self._tag_limit:
+            raise ScheduleError(f"{table.schedule.name}: two ranks exchange more messages than this MPI has tags for")
+        return table
