@@ -91,9 +91,7 @@ def _run(state: Any, plan: int, source: int, target: int) -> int:
     `busy` changes only under the interpreter's lock, which is what keeps a second thread out.
     """
     state.busy = 1
-    if begin(state, plan, source, target) and (
-        (plan_at(plan, 0).brief and spin(state)) or _drive_unlocked(state)
-    ):
+    if begin(state, plan, source, target) and ((plan_at(plan, 0).brief and spin(state)) or _drive_unlocked(state)):
         result = _answer(state, True)
     else:
         result = _call_python(state.supervisor)

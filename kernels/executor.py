@@ -96,7 +96,7 @@ def _is_over(state: Any, plan: Any, table: Any, number: int) -> bool:
     for lane in range(table.lane_count):
         if cursors[lane] < lane_at(table.lanes, lane).end_step:
             return False
-    for request in range(table.receive_count, table.request_count):  # noqa: SIM110
+    for request in range(table.receive_count, table.request_count):
         if not is_complete(state, plan, table, number, request):
             return False
     return True

@@ -4,7 +4,7 @@ Every field is a 64-bit integer. A field called after a record, or in the plural
 """
 
 import ctypes
-from typing import Any, dataclass_transform
+from typing import TYPE_CHECKING, Any, dataclass_transform
 
 LINE_BYTES = 128  # between words that different ranks write: processors fetch cache lines in pairs
 HISTORY = 64  # calls that a rank remembers; more than a rank that only sends can run ahead
@@ -18,16 +18,22 @@ LANE, FLAG, MESSAGE = range(3)
 NO_REQUEST = -1
 
 
-@dataclass_transform()
-class _RecordType(type(ctypes.Structure)):  # type: ignore[misc]
+class _FieldsFromAnnotations(type(ctypes.Structure)):  # type: ignore[misc]
     def __init__(cls, *arguments: Any) -> None:
         super().__init__(*arguments)
         if cls.__annotations__:
             cls._fields_ = [(name, ctypes.c_int64) for name in cls.__annotations__]
 
 
-class Record(ctypes.Structure, metaclass=_RecordType):
-    """A C structure whose annotations are its fields. Fields that are not given start at zero."""
+if TYPE_CHECKING:
+
+    @dataclass_transform()
+    class Record(ctypes.Structure): ...
+
+else:
+
+    class Record(ctypes.Structure, metaclass=_FieldsFromAnnotations):
+        """A C structure whose annotations are its fields. Fields that are not given start at zero."""
 
 
 # The step table: one rank's program, for any count.

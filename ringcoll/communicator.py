@@ -80,7 +80,7 @@ class Communicator:
     def stats(self) -> dict[str, Any]:
         """`algorithm` is the last one run. `bytes_to` is the payload sent so far, by peer rank."""
         last = self._engine.last_signature()
-        sent = {peer: size for peer, size in enumerate(self._engine.bytes_to.tolist())}
+        sent = dict(enumerate(self._engine.bytes_to.tolist()))
         return {"algorithm": last.algorithm if last else None, "bytes_to": sent}
 
     def close(self) -> None:

@@ -29,4 +29,7 @@ class Selector:
 
     def slicing(self, algorithm: str, size: int) -> Slicing:
         import os
-        return Slicing(int(os.environ.get("SL", 1024 if self.crowding > 1 else 256)) << 10, int(os.environ.get("WI", 2)))
+
+        return Slicing(
+            int(os.environ.get("SL", 1024 if self.crowding > 1 else 256)) << 10, int(os.environ.get("WI", 2))
+        )

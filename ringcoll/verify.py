@@ -129,9 +129,9 @@ class _SymbolicRun:
         self.operands[number], self.results[number] = operands, results
 
     def _held(self, rank: int, cell: int) -> Version | None:
-        if cell not in self.memory[rank] and cell < self.grid.chunks:
-            if self.grid.collective.starts(self._spot(rank, cell)):
-                self.memory[rank][cell] = Version(Value(cell, 1 << rank, -1 - rank))
+        untouched = cell < self.grid.chunks and cell not in self.memory[rank]
+        if untouched and self.grid.collective.starts(self._spot(rank, cell)):
+            self.memory[rank][cell] = Version(Value(cell, 1 << rank, -1 - rank))
         return self.memory[rank].get(cell)
 
     def _spot(self, rank: int, chunk: int) -> Spot:
@@ -188,4 +188,6 @@ class _SymbolicRun:
             return version
         if version is not None and version.step != NONE:
             raise self.flow.error(version.step, problem, chunk)
-        raise ScheduleError(f"{self.flow.schedule.name}: rank {rank}, chunk {chunk}: no step writes it, so it {problem}")
+        raise ScheduleError(
+            f"{self.flow.schedule.name}: rank {rank}, chunk {chunk}: no step writes it, so it {problem}"
+        )

@@ -1,0 +1,1 @@
+"""The benchmark: `mpirun -n 16 python -m ringcoll.bench`."""

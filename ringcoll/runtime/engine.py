@@ -73,7 +73,10 @@ class Engine:
             any_source=MPI.ANY_SOURCE,
             tag_limit=MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) or 32767,
             flag=ctypes.addressof(self._mpi_scratch),
-            **{name: mpi.function_address(f"MPI_{name.title()}") for name in ("isend", "issend", "irecv", "test", "iprobe")},
+            **{
+                name: mpi.function_address(f"MPI_{name.title()}")
+                for name in ("isend", "issend", "irecv", "test", "iprobe")
+            },
         )
 
     def check_usable(self) -> None:

@@ -76,7 +76,7 @@ def map_shared(
             invitation = offer.path, (status.st_dev, status.st_ino)
     try:
         invitation = team.share(invitation)[group[0]]
-        mapping = _attach(*invitation, size) if invitation else None
+        mapping = _attach(invitation[0], invitation[1], size) if invitation else None
         return mapping, team.share(mapping is not None)
     finally:
         if offer:

@@ -14,7 +14,7 @@ class Signature(NamedTuple):
     """In the order in which differences are reported: one in the count may cause one in the algorithm."""
 
     collective: str
-    count: int
+    count: int  # type: ignore[assignment]
     type: str
     operation: str
     root: int

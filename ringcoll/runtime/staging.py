@@ -90,7 +90,7 @@ class Staging:
         sources = self.sources[step] = self._find_sources(step)
         versions = self.proof.results[step]
         leaves_host = any(map(self.crosses, self.flow.sent(step)))
-        only = sources[0] if len(sources) == 1 else [None]
+        only: list[Slot | None] = sources[0] if len(sources) == 1 else [None]
         first = only[0] if only else None
         # MPI sends a region whole, so a relay to another host needs its slots to be exactly one.
         if first and None not in only and (not leaves_host or first.region.slots == only):

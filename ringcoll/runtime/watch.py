@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from ringcoll.errors import CollectiveTimeout, MismatchError, PeerFailure, RingcollError, name_ranks, notice
 from ringcoll.kernels import layout
@@ -144,7 +145,9 @@ class Watch:
         call = min(differing)
         self.end(call, MismatchError, "found that ranks disagree")
         reports = self._await(lambda report: report.last_call >= call)
-        held = {r: Signature.unpack(report.calls[call].signature) for r, report in reports.items() if call in report.calls}
+        held = {
+            r: Signature.unpack(report.calls[call].signature) for r, report in reports.items() if call in report.calls
+        }
         for index, field in enumerate(Signature._fields):
             values = {rank: signature[index] for rank, signature in held.items()}
             if len(set(values.values())) > 1:
@@ -188,7 +191,7 @@ class Watch:
         return "\n".join([f"{self._subject(call)} {what} waiting for {self.team.name(missing)}", *details])
 
 
-def _readable(field: str, values: dict[int, object]) -> tuple[str, dict[int, object]]:
+def _readable(field: str, values: dict[int, Any]) -> tuple[str, dict[int, Any]]:
     """Fields that are hashes get a longer name, and numbered variants for values."""
     names = {"counts": "counts (how the rows are divided)", "schedule": "algorithm (its steps or slices)"}
     if field not in names:

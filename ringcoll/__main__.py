@@ -1,0 +1,5 @@
+import sys
+
+from ringcoll.cli import main
+
+sys.exit(main())

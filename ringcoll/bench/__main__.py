@@ -1,0 +1,114 @@
+"""Runs the benchmark. Exit status: 0 fine, 1 a wrong element or a failed call, 2 bad input."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from ringcoll.errors import RingcollError, ScheduleError, TopologyError, notice
+
+try:
+    from ringcoll.runtime.mpi import MPI
+except RingcollError as error:
+    notice(str(error))
+    sys.exit(2)
+
+from ringcoll.algorithms.catalogue import applicable, require
+from ringcoll.bench import report
+from ringcoll.bench.measure import Effort, everyones, measure
+from ringcoll.bench.options import kinds_of, make_parser, sizes_of
+from ringcoll.bench.results import Result, write_json
+from ringcoll.bench.workload import Workload, mpi_can_run
+from ringcoll.communicator import Communicator
+from ringcoll.units import format_size
+
+_SHOWN = ("ring", "ibing", "dual_ring", "tree", "hierarchical")
+_FIRST = MPI.COMM_WORLD.rank == 0
+
+
+def _algorithms(options: argparse.Namespace, comm: Communicator) -> list[str]:
+    if options.algorithm is None:
+        possible = applicable(options.collective, comm._topology)
+        return [*(name for name in _SHOWN if name in possible), "auto", "mpi"]
+    names = list(dict.fromkeys(name.strip() for name in options.algorithm.split(",")))
+    for name in names:
+        if name not in ("auto", "mpi"):
+            require(name, options.collective, comm._topology)
+    return names
+
+
+def _check_writable(path: Path | None) -> None:
+    """Fail now, not after the whole run."""
+    writable = path is None or (not path.is_dir() and os.access(path if path.exists() else path.parent, os.W_OK))
+    if not everyones(writable)[0]:
+        raise ValueError(f"cannot write {path}; name a file in a folder that exists")
+
+
+def _check_memory(size: int, comm: Communicator) -> None:
+    team = comm._engine.team
+    neighbours = sum(member.machine == team.members[team.rank].machine for member in team.members)
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if any(everyones(3 * size * neighbours > memory)):
+        raise ValueError(f"buffers of {format_size(size)} on every rank do not fit in memory; lower -e")
+
+
+def _sweep(options: argparse.Namespace, comm: Communicator) -> list[Result]:
+    names, sizes, kinds = _algorithms(options, comm), sizes_of(options), kinds_of(options)
+    if options.root >= comm.size:
+        raise ValueError(f"-r {options.root} is not a rank; there are {comm.size}")
+    _check_memory(sizes[-1], comm)
+    effort = Effort(options.iters, options.warmup_iters, options.check)
+    cases = [(element, op, size) for element, op in kinds for size in sizes]
+    results: list[Result] = []
+    measured = set()
+    for index, (element, op, size) in enumerate(cases, 1):
+        work = Workload(comm, options.collective, size, element, op, options.root)
+        runnable = {name: name for name in names if name != "mpi" or mpi_can_run(options.collective, element, op)}
+        if (element, op, work.bytes) not in measured:  # small sizes can round to the same count
+            measured.add((element, op, work.bytes))
+            if _FIRST:
+                notice(f"[{index}/{len(cases)}] {options.collective} of {format_size(work.bytes)} of {element}")
+            results += measure(work, runnable, comm._topology.spec, effort)
+    if not results:
+        raise ValueError("MPI has no such type or operation; add one of ringcoll's algorithms")
+    return results
+
+
+def _run(options: argparse.Namespace) -> int:
+    _check_writable(options.json)
+    name, version = MPI.get_vendor()
+    library = f"{name} {'.'.join(map(str, version))}"
+    with Communicator(topology=options.topology) as comm:
+        results = _sweep(options, comm)
+        team = comm._engine.team
+    if _FIRST:
+        crowding = team.ranks_per_core(0)
+        print(f"# ringcoll {options.collective}: {team.size} ranks on {len(set(team.hosts))} host(s), with {library}")
+        print(f"# topology {results[0].topology}; {crowding:.3g} rank(s) a core")
+        report.print_columns(results)
+        report.print_summary(results)
+        if crowding > 1 and any(result.algorithm == "mpi" for result in results):
+            print("Ranks outnumber cores here, so this mostly compares how the two share cores while they wait.")
+        report.print_verdict(results)
+        if options.json:
+            write_json(options.json, results, team.size, library)
+    return 1 if any(result.wrong for result in results) else 0
+
+
+def main() -> int:
+    parser = make_parser()
+    try:
+        options = parser.parse_args()
+        if not options.help:
+            return _run(options)
+        if _FIRST:
+            parser.print_help()
+        return 0
+    except (ValueError, TopologyError, ScheduleError) as error:
+        if _FIRST:
+            notice(str(error))
+        return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())

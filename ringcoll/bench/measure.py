@@ -1,0 +1,93 @@
+"""Times calls. The algorithms take turns in each round, so that a noisy moment hits them alike."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ringcoll.bench.results import Result, Timing, bus_factor
+from ringcoll.bench.workload import Workload
+from ringcoll.communicator import Communicator
+from ringcoll.runtime import mpi
+from ringcoll.runtime.mpi import MPI
+
+_ROUND_SECONDS = 0.04
+_MOST_CALLS = 20_000
+
+
+class Effort(NamedTuple):
+    """`calls` is the number of timed calls, or None for as many as fill the rounds."""
+
+    calls: int | None = None
+    warm_ups: int = 1
+    checks: int = 1
+    rounds: int = 3
+
+
+def everyones(item: Any) -> list[Any]:
+    """Results travel by MPI, so that a fault in ringcoll cannot hide itself."""
+    return mpi.all_gather(MPI.COMM_WORLD, item, math.inf)
+
+
+def time_calls(comm: Communicator, call: Callable[[], object], calls: int) -> float:
+    """Seconds a call, back to back, on the slowest rank."""
+    comm.barrier()
+    start = time.perf_counter()
+    for _ in range(calls):
+        call()
+    elapsed = time.perf_counter() - start
+    comm.barrier()
+    return max(everyones(elapsed)) / calls
+
+
+def measure(work: Workload, algorithms: dict[str, Any], topology: str, effort: Effort) -> list[Result]:
+    """One result for each of `algorithms`, which maps a label to what `algorithm=` takes."""
+    comm, collective = work.comm, work.collective
+    placements = (True,) if collective.name == "broadcast" else (False, True)
+    cases = [(name, in_place) for name in algorithms for in_place in placements]
+    wrong: dict[tuple[str, bool], int | None] = {}
+    batch, ran = {}, {}
+    calls = {case: work.call(algorithms[case[0]], case[1]) for case in cases}
+    for case, call in calls.items():
+        name, in_place = case
+        found = sum(work.count_wrong(algorithms[name], in_place) for _ in range(effort.checks))
+        wrong[case] = sum(everyones(found)) if effort.checks else None
+        work.clear()
+        for _ in range(effort.warm_ups):
+            call()
+        batch[case] = _batches(comm, call, effort)
+    times: dict[tuple[str, bool], list[float]] = {case: [] for case in cases}
+    for turn in range(effort.rounds):
+        for case, call in calls.items():
+            if turn < len(batch[case]):
+                times[case].append(time_calls(comm, call, batch[case][turn]))
+    for name, algorithm in algorithms.items():
+        if algorithm == "auto":
+            calls[name, True]()
+        ran[name] = comm.stats()["algorithm"] if algorithm == "auto" else name
+
+    def timing(case: tuple[str, bool]) -> Timing:
+        seconds = statistics.median(times[case])
+        algbw = work.bytes / seconds / 1e9
+        return Timing(seconds, algbw, algbw * bus_factor(collective.name, comm.size), wrong[case])
+
+    op, root = work.op if collective.reduces else None, work.root if collective.rooted else None
+    return [
+        Result(
+            collective.name, name, topology, work.bytes, work.count, work.dtype.name, op, root, ran[name],
+            timing((name, True)), timing((name, False)) if False in placements else None,
+        )
+        for name in algorithms
+    ]  # fmt: skip
+
+
+def _batches(comm: Communicator, call: Callable[[], object], effort: Effort) -> list[int]:
+    """The number of calls in each round."""
+    if effort.calls:
+        shares = ((effort.calls + turn) // effort.rounds for turn in range(effort.rounds))
+        return [share for share in shares if share]
+    seconds = time_calls(comm, call, 1)
+    if seconds < _ROUND_SECONDS / 10:
+        seconds = time_calls(comm, call, 8)
+    return [max(1, min(_MOST_CALLS, int(_ROUND_SECONDS / seconds)))] * effort.rounds

@@ -1,0 +1,88 @@
+"""The benchmark's flags. The short ones are those of nccl-tests."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from ringcoll.kernels.operations import OPERATIONS, TYPES, operations_of
+from ringcoll.schedule.collectives import COLLECTIVES
+from ringcoll.units import parse_size
+
+_NCCL_TYPES = {"half": "float16", "float": "float32", "double": "float64"}
+_MAX_SIZES = 10_000
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message} (see --help)")  # so that one rank prints it, not all
+
+
+def _size(text: str) -> int:
+    try:
+        return parse_size(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def integer(text: str) -> int:
+        if int(text) < least:
+            raise argparse.ArgumentTypeError(f"must be at least {least}")
+        return int(text)
+
+    return integer
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="mpirun -n 16 python -m ringcoll.bench",
+        description="Time ringcoll's algorithms beside the MPI library's own collective, and check every result.",
+        add_help=False,
+    )
+    add = parser.add_argument
+    add("-h", "--help", action="store_true", help="show this text")
+    add("-b", "--minbytes", type=_size, metavar="SIZE", help="first size (default 8)")
+    add("-e", "--maxbytes", type=_size, metavar="SIZE", help="last size (default 16M)")
+    add("-i", "--stepbytes", type=_size, metavar="SIZE", help="add this from size to size")
+    add("-f", "--stepfactor", type=_at_least(1), metavar="F", help="multiply by this from size to size (default 8)")
+    add("-n", "--iters", type=_at_least(1), metavar="N", help="timed calls (default: what fits a time budget)")
+    add("-w", "--warmup_iters", type=_at_least(0), default=1, metavar="N", help="untimed calls first (default 1)")
+    add("-c", "--check", type=_at_least(0), default=1, metavar="N", help="checked calls; 0 for none (default 1)")
+    add("-o", "--op", type=str.lower, choices=[*OPERATIONS, "all"], default="sum", metavar="OP",
+        help=f"{', '.join(OPERATIONS)} or all (default sum)")  # fmt: skip
+    add("-d", "--datatype", type=str.lower, choices=[*TYPES, *_NCCL_TYPES, "all"], default="float32", metavar="TYPE",
+        help="a NumPy type's name, half, float, double or all (default float32)")  # fmt: skip
+    add("-r", "--root", type=_at_least(0), default=0, help="root of broadcast and reduce (default 0)")
+    add("--collective", choices=list(COLLECTIVES), default="all_reduce")
+    add("--algorithm", metavar="A,B", help="names; `mpi` is the MPI library's own collective")
+    add("--topology", metavar="SPEC", help="a spec such as hbd:4x4 (default: the real hosts)")
+    add("-J", "--json", type=Path, metavar="FILE", help="also write the results here")
+    return parser
+
+
+def sizes_of(options: argparse.Namespace) -> list[int]:
+    first, last = options.minbytes, options.maxbytes
+    first = min(8, 8 if last is None else last) if first is None else first
+    last = max(16 << 20, first) if last is None else last
+    if first > last:
+        raise ValueError(f"-b {first} is above -e {last}")
+    factor = options.stepfactor or (1 if options.stepbytes else 8)
+    step = options.stepbytes or 1 << 20
+    sizes = [first]
+    while (following := max(1, sizes[-1] * factor) if factor > 1 else sizes[-1] + step) <= last:
+        sizes.append(following)
+        if len(sizes) > _MAX_SIZES:
+            raise ValueError(f"that is more than {_MAX_SIZES:,} sizes; raise -i or use -f")
+    return sizes
+
+
+def kinds_of(options: argparse.Namespace) -> list[tuple[str, str]]:
+    """The pairs of type and operation to run."""
+    types = TYPES if options.datatype == "all" else [_NCCL_TYPES.get(options.datatype, options.datatype)]
+    if not COLLECTIVES[options.collective].reduces:
+        return [(element, "sum") for element in types]
+    kinds = [(element, op) for element in types for op in operations_of(element) if options.op in (op, "all")]
+    if not kinds:
+        raise ValueError(f"-o {options.op} does not apply to {types[0]}; use {', '.join(operations_of(types[0]))}")
+    return kinds

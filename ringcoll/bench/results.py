@@ -1,0 +1,54 @@
+"""What the benchmark measured, and its JSON file."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+FORMAT_VERSION = 1
+
+
+def bus_factor(collective: str, ranks: int) -> float:
+    """Bus bandwidth over algorithm bandwidth, as nccl-tests defines it."""
+    share = (ranks - 1) / ranks
+    return {"all_reduce": 2 * share, "broadcast": 1.0, "reduce": 1.0}.get(collective, share)
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Seconds a call on the slowest rank, bandwidths in GB/s, and wrong elements on all ranks."""
+
+    seconds: float
+    algbw: float
+    busbw: float
+    wrong: int | None  # None if unchecked
+
+
+@dataclass(frozen=True)
+class Result:
+    collective: str
+    algorithm: str
+    topology: str
+    bytes: int
+    count: int
+    type: str
+    op: str | None
+    root: int | None
+    ran: str  # the algorithm that `auto` chose, or the one named
+    in_place: Timing
+    out_of_place: Timing | None
+    emulated: bool = False
+    predicted_seconds: float | None = None
+
+    @property
+    def wrong(self) -> int:
+        return sum(timing.wrong or 0 for timing in (self.in_place, self.out_of_place) if timing)
+
+
+def write_json(path: Path, results: list[Result], ranks: int, library: str) -> None:
+    rows = []
+    for result in results:
+        row = asdict(result)
+        rows.append(row | row.pop("in_place") | {"wrong": result.wrong, "checked": result.in_place.wrong is not None})
+        rows[-1].pop("in_place", None)
+    document = {"version": FORMAT_VERSION, "ranks": ranks, "mpi": library, "results": rows}
+    path.write_text(json.dumps(document, indent=1) + "\n")

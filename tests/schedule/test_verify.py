@@ -1,0 +1,163 @@
+import random
+from collections import defaultdict, deque
+from dataclasses import replace
+from fractions import Fraction
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ringcoll import ScheduleError
+from ringcoll.algorithms.catalogue import applicable, schedule_for
+from ringcoll.schedule import Peer, Span, join
+from ringcoll.schedule.collectives import COLLECTIVES
+from ringcoll.topology.specs import parse_spec
+from ringcoll.verify import prove
+
+
+def prove_all(spec):
+    topology = parse_spec(spec)
+    for collective in COLLECTIVES:
+        for name in applicable(collective, topology):
+            assert prove(schedule_for(name, collective, topology, root=topology.size // 2)).outputs
+
+
+@pytest.mark.parametrize("ranks", range(1, 18))
+def test_every_algorithm_on_every_rank_count(ranks):
+    prove_all(f"switch:{ranks}")
+
+
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(st.lists(st.integers(1, 5), min_size=1, max_size=4))
+def test_every_algorithm_on_any_domains(sizes):
+    prove_all("hbd:" + "+".join(map(str, sizes)))
+
+
+def still_all_reduces(schedule):
+    """An interpreter that shares nothing with the verifier. It tracks sample points, and lists of ranks."""
+    points = [Fraction(2 * i + 1, 240) for i in range(120)]
+    memory = [{point: (point, [rank]) for point in points} for rank in range(schedule.size)]
+    pending, channels = [deque(program) for program in schedule.programs], defaultdict(deque)
+
+    def inside(span):
+        return [point for start, stop in span.ranges for point in points if start < point < stop]
+
+    def fire(rank, step):
+        columns = [
+            channels[read.rank, rank, read.channel].popleft()
+            if isinstance(read, Peer)
+            else [memory[rank][point] for point in inside(read)]
+            for read in step.reads
+        ]
+        result = [
+            (row[0][0] if len({point for point, _ in row}) == 1 else None, [r for _, ranks in row for r in ranks])
+            for row in zip(*columns)
+        ]
+        for write in step.writes:
+            if isinstance(write, Peer):
+                channels[rank, write.rank, write.channel].append(result)
+            else:
+                memory[rank].update(zip(inside(write), result))
+
+    def ready(rank):
+        """The first step that can fire without passing one of its own lane or one that it conflicts with."""
+        lanes, spans = set(), set()
+        for step in pending[rank]:
+            own = {point for span in step.reads + step.writes if isinstance(span, Span) for point in inside(span)}
+            peers = [read for read in step.reads if isinstance(read, Peer)]
+            arrived = all(len(channels[p.rank, rank, p.channel]) >= peers.count(p) for p in peers)
+            if arrived and step.lane not in lanes and not own & spans:
+                return step
+            lanes.add(step.lane)
+            spans |= own
+        return None
+
+    while firing := [(rank, step) for rank in range(schedule.size) if (step := ready(rank))]:
+        for rank, step in firing:
+            pending[rank].remove(step)
+            fire(rank, step)
+    everyone = list(range(schedule.size))
+    right = all(held == point and sorted(ranks) == everyone for own in memory for point, (held, ranks) in own.items())
+    return right and not any(pending) and not any(channels.values())
+
+
+def mutants(schedule, chance):
+    spans = [o for program in schedule.programs for step in program for o in step.reads if isinstance(o, Span)]
+    for rank, program in enumerate(schedule.programs):
+        for index, step in enumerate(program):
+            variants = [(), (step, step)]
+            for side in ("reads", "writes"):
+                operands = getattr(step, side)
+                at = chance.randrange(len(operands))
+                if isinstance(operands[at], Peer):
+                    other = operands[at]._replace(rank=(operands[at].rank + 1) % schedule.size)
+                else:
+                    other = chance.choice(spans)
+                variants.append((step._replace(**{side: (*operands[:at], other, *operands[at + 1 :])}),))
+            changed = [(*program[:index], *variant, *program[index + 1 :]) for variant in variants]
+            changed.append((*program[:index], *program[index : index + 2][::-1], *program[index + 2 :]))
+            for steps in changed:
+                yield replace(schedule, programs=(*schedule.programs[:rank], steps, *schedule.programs[rank + 1 :]))
+
+
+@pytest.mark.parametrize(
+    "name", ["ring", "ibing", "dual_ring", "tree", "hierarchical", "halving", "direct", "one_shot"]
+)
+def test_the_verifier_objects_to_a_mutation_unless_the_result_is_still_right(name):
+    schedule = schedule_for(name, "all_reduce", parse_spec("hbd:2+2" if len(name) % 2 else "hbd:3+2"))
+    assert still_all_reduces(schedule)
+    verdicts = []
+    for mutant in mutants(schedule, random.Random(0)):
+        try:
+            prove(mutant)
+        except ScheduleError as error:
+            assert all(word in str(error) for word in ("rank", "step", "chunk")), error
+            verdicts.append(False)
+        else:
+            assert still_all_reduces(mutant)
+            verdicts.append(True)
+    assert verdicts.count(False) > len(verdicts) / 2
+
+
+def own_input_first(program, group, data):
+    program.step([data], group.others())
+    program.step([data, *group.others()], [data])
+
+
+def receives_first(program, group, data):
+    program.step([group.peer(group.index + 1), data], [data])
+    program.step([data], group.others())
+
+
+def lanes_share_a_channel(program, group, data):
+    for half in data.split(2):
+        program.lane().step([half], group.others())
+    for half in data.split(2):
+        program.step([*group.others(), half], [half])
+
+
+def swaps_halves_in_one_step(program, group, data):
+    first, second = data.split(2)
+    program.step([data], [join([second, first])])
+
+
+def reads_empty_scratch(program, group, data):
+    program.step([program.scratch(data)], [data])
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (own_input_first, "rank 1, step 1, chunk 0: is reduced in another order than on rank 0"),
+        (receives_first, "rank 0, step 0, chunk 0: deadlock: it waits for rank 1, step 1"),
+        (lanes_share_a_channel, "rank 0, step 1, chunk 1: race: rank 0, step 0 also sends to rank 1"),
+        (swaps_halves_in_one_step, "rank 0, step 0, chunk 0: race"),
+        (reads_empty_scratch, "rank 0, step 0, chunk 0 of scratch 1: is read before"),
+        (lambda program, group, data: None, "rank 0, chunk 0: no step writes it, so it ends without .* rank 1"),
+        (lambda program, group, data: program.step([data, data], [data]), "counts rank 0 twice"),
+        (lambda program, group, data: program.step([data], [1]), "rank 0, step 0: takes spans and peers"),
+    ],
+)
+def test_objections_name_the_place(function, message):
+    with pytest.raises(ScheduleError, match=message):
+        prove(schedule_for(function, "all_reduce", parse_spec("switch:2")))

@@ -1,0 +1,58 @@
+import json
+
+import pytest
+from launch import mpirun, succeeded
+
+BENCH = ("-m", "ringcoll.bench")
+
+
+def test_columns_and_json(tmp_path):
+    out = succeeded(mpirun(2, *BENCH, "-b", "1K", "-e", "4K", "-f", "4", "-n", "4", "-J", tmp_path / "out.json"))
+    document = json.loads((tmp_path / "out.json").read_text())
+    names = ["ring", "ibing", "dual_ring", "tree", "hierarchical", "auto", "mpi"]
+    assert document["version"] == 1
+    assert [(r["bytes"], r["algorithm"]) for r in document["results"]] == [(b, n) for b in (1024, 4096) for n in names]
+    for row in document["results"]:
+        assert (row["collective"], row["topology"], row["wrong"], row["emulated"]) == ("all_reduce", "host", 0, False)
+        assert row["algbw"] == pytest.approx(row["bytes"] / row["seconds"] / 1e9) == row["busbw"]
+    assert "Wrong elements: 0 OK" in out
+
+
+def test_every_type_and_operation():
+    arguments = ["-b", "9K", "-e", "9K", "-n", "1", "-d", "all", "-o", "all", "--algorithm", "auto,mpi"]
+    assert "Wrong elements: 0 OK" in succeeded(mpirun(2, *BENCH, *arguments))
+
+
+SABOTAGE = """
+import runpy, ringcoll
+honest = ringcoll.Communicator.all_reduce
+def all_reduce(self, x, **keywords):
+    honest(self, x, **keywords)[-1] += self.rank
+ringcoll.Communicator.all_reduce = all_reduce
+runpy.run_module("ringcoll.bench", run_name="__main__")
+"""
+
+
+def test_a_wrong_element_on_another_rank_fails_the_run():
+    done = mpirun(2, "-c", SABOTAGE, "-b", "64", "-e", "64", "-n", "1", "--algorithm", "ring")
+    assert done.returncode == 1
+    assert "Wrong elements: 2 FAILED" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("-b 1Q", "is not a size"),
+        ("-b 2K -e 1K", "is above"),
+        ("-b 1T", "do not fit in memory"),
+        ("--algorithm rung", "use one of ring"),
+        ("-d int32 -o avg", "does not apply"),
+        ("--topology switch:3", "has 3 ranks"),
+        ("-J /no/such/folder/out.json", "cannot write"),
+    ],
+)
+def test_bad_input_is_reported_once(arguments, message):
+    done = mpirun(2, *BENCH, *arguments.split())
+    assert done.returncode == 2
+    assert done.stderr.count(message) == 1
+    assert "Traceback" not in done.stderr

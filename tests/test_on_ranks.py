@@ -1,0 +1,33 @@
+"""Launches the tests of `ranks/`, many to a launch."""
+
+import pytest
+from launch import mpirun, on_ranks, succeeded
+
+CORE = ["test_values.py", "test_shapes.py", "test_communicator.py"]
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3, 4, 5, 8, 16])
+def test_collectives(ranks):
+    on_ranks(ranks, *CORE)
+
+
+@pytest.mark.parametrize("ranks", [2, 5])
+def test_disagreement(ranks):
+    on_ranks(ranks, "test_disagreement.py")
+
+
+HUGE = """
+import os, resource, numpy as np, ringcoll
+x = np.empty(2**31 + 11, np.uint8)
+for os.environ["RINGCOLL_TRANSPORT"] in ("auto", "mpi"):
+    with ringcoll.Communicator() as comm:
+        x[:], x[-1] = comm.rank + 1, 7
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        comm.all_reduce(x)
+        assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 32 << 10
+        assert x[:-1].min() == x[:-1].max() == 3 and x[-1] == 14
+"""
+
+
+def test_more_than_two_billion_elements():
+    succeeded(mpirun(2, "-c", HUGE))
