@@ -1,9 +1,11 @@
 """A fabric as a directed multigraph."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 MAX_DEVICES = 16_384
+MAX_LINKS = 1_000_000
 
 
 class Link(NamedTuple):
@@ -42,3 +44,8 @@ class Topology:
     @property
     def size(self) -> int:
         return len(self.domains)
+
+
+def hops(ring: Sequence[int]) -> list[tuple[int, int]]:
+    """Each member of a ring with the next one. A ring of one has no hops."""
+    return list(zip(ring, (*ring[1:], *ring[:1]))) if len(ring) > 1 else []

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ringcoll.topology.graph import Link, Topology
+from ringcoll.topology.graph import Link, Topology, hops
 
 
 class Wire(NamedTuple):
@@ -26,6 +26,25 @@ def star(members: Sequence[int], switch: int, wire: Wire) -> list[Link]:
 def switch(spec: str, size: int, wire: Wire) -> Topology:
     nodes = (*(f"device{rank}" for rank in range(size)), "switch")
     return Topology(spec, "switch", nodes, tuple(star(range(size), size, wire)), ((),) * size, tuple(range(size)))
+
+
+def ring(spec: str, size: int, wire: Wire) -> Topology:
+    """One cable between neighbours, even where there are only two devices."""
+    pairs = [(0, 1)] if size == 2 else hops(range(size))
+    links = tuple(link for a, b in pairs for link in cable(a, b, wire))
+    nodes = tuple(f"device{rank}" for rank in range(size))
+    return Topology(spec, "ring", nodes, links, ((),) * size, tuple(range(size)))
+
+
+def dies(spec: str, packages: int, per_package: int, port: Wire, sibling: Wire) -> Topology:
+    """Each die has a port on one switch, and a cable to each other die of its package."""
+    size = packages * per_package
+    nodes = (*(f"package{rank // per_package}.die{rank % per_package}" for rank in range(size)), "switch")
+    links = star(range(size), size, port)
+    for rank in range(size):
+        links += [link for other in range(rank - rank % per_package, rank) for link in cable(other, rank, sibling)]
+    domains = tuple((rank // per_package,) for rank in range(size))
+    return Topology(spec, "dies", nodes, tuple(links), domains, tuple(range(size)))
 
 
 def hbd(spec: str, sizes: Sequence[int], inside: Wire, outside: Wire) -> Topology:

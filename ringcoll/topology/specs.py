@@ -1,16 +1,19 @@
 """Topology specs: `kind:shape[,key=value]`."""
 
 import math
+import os
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from ringcoll.errors import TopologyError
-from ringcoll.topology import kinds
+from ringcoll.topology import grids, kinds
 from ringcoll.topology.graph import MAX_DEVICES, Topology
 from ringcoll.topology.kinds import Wire
 from ringcoll.units import parse_rate, parse_time
 
 DEFAULT_WIRE = Wire(50 * 2.0**30, 0.5e-6)
+MAX_DIES = 16  # in a package; every pair has a cable
 
 
 class Spec:
@@ -70,6 +73,25 @@ def _switch(spec: Spec) -> Topology:
     return kinds.switch(spec.text, spec.numbers("16")[0], spec.wire())
 
 
+def _ring(spec: Spec) -> Topology:
+    return kinds.ring(spec.text, spec.numbers("16")[0], spec.wire())
+
+
+def _dies(spec: Spec) -> Topology:
+    packages, per_package = spec.numbers("8x2")
+    if per_package > MAX_DIES:
+        raise ValueError(
+            f"{per_package} dies a package pass the limit of {MAX_DIES}; write packages x dies, or use hbd"
+        )
+    port = spec.wire()
+    return kinds.dies(spec.text, packages, per_package, port, spec.wire("die_", port, 2))
+
+
+def _grid(build: Callable[[str, int, int, Wire], Topology], spec: Spec) -> Topology:
+    rows, columns = spec.numbers("4x4")
+    return build(spec.text, rows, columns, spec.wire())
+
+
 def _hbd(spec: Spec) -> Topology:
     if "x" in spec.shape:
         domains, members = spec.numbers("4x4")
@@ -80,7 +102,16 @@ def _hbd(spec: Spec) -> Topology:
     return kinds.hbd(spec.text, sizes, inside, spec.wire("cross_", inside, 1 / 8))
 
 
-KINDS: dict[str, Callable[[Spec], Topology]] = {"host": _host, "switch": _switch, "hbd": _hbd}
+KINDS: dict[str, Callable[[Spec], Topology]] = {
+    "host": _host,
+    "ring": _ring,
+    "switch": _switch,
+    "dies": _dies,
+    "mesh": partial(_grid, grids.mesh),
+    "torus": partial(_grid, grids.torus),
+    "equimesh": partial(_grid, grids.equimesh),
+    "hbd": _hbd,
+}
 
 
 def parse_spec(text: str, hosts: Sequence[str] | None = None) -> Topology:
@@ -88,7 +119,7 @@ def parse_spec(text: str, hosts: Sequence[str] | None = None) -> Topology:
     try:
         spec = Spec(text, hosts)
         if spec.kind not in KINDS:
-            raise ValueError(f"unknown kind {spec.kind!r}; use one of {', '.join(KINDS)}")
+            raise ValueError(f"unknown kind {spec.kind!r}; use one of {', '.join(KINDS)}, or a TOML file's path")
         topology = KINDS[spec.kind](spec)
         for key in spec.keys:
             if key not in spec.known:
@@ -96,3 +127,11 @@ def parse_spec(text: str, hosts: Sequence[str] | None = None) -> Topology:
     except ValueError as error:
         raise TopologyError(f"topology {text!r}: {error}") from None
     return topology
+
+
+def is_spec(text: str) -> bool:
+    """Whether the text is meant as a spec, good or bad, and not as a file's path."""
+    head = text.partition(",")[0].strip().lower()
+    if text.strip().lower().endswith(".toml"):
+        return False
+    return head.partition(":")[0].strip() in KINDS or not ("/" in head or os.path.isfile(text))

@@ -1,0 +1,109 @@
+"""The placement of ranks on a fabric's devices."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ringcoll.errors import TopologyError
+from ringcoll.topology.graph import Topology, hops
+from ringcoll.topology.specs import is_spec, parse_spec
+
+
+def load_topology(text: str, hosts: Sequence[str] | None = None) -> Topology:
+    """The fabric of a spec or TOML file. If `hosts[r]` is rank r's host, node r is the device chosen for rank r."""
+    if is_spec(text):
+        topology = parse_spec(text, hosts)
+    else:
+        from ringcoll.topology.files import read_topology
+
+        topology = read_topology(Path(text))
+    if hosts is None:
+        return topology
+    if topology.size != len(hosts):
+        raise TopologyError(
+            f"topology {text!r} has {topology.size} ranks, but {len(hosts)} are running; "
+            f"start {topology.size}, or name a fabric of {len(hosts)}"
+        )
+    return restrict(topology, place(topology, hosts))
+
+
+def restrict(topology: Topology, ranks: Sequence[int]) -> Topology:
+    """The fabric whose rank i is `ranks[i]` of this one. The other devices stay, as relays."""
+    chosen = set(ranks)
+    if not chosen or len(chosen) < len(ranks) or not chosen.issubset(range(topology.size)):
+        raise ValueError(f"give one or more different ranks from 0 to {topology.size - 1}, not {list(ranks)}")
+    if list(ranks) == list(range(topology.size)):
+        return topology
+    order = [*ranks, *(node for node in range(len(topology.nodes)) if node not in chosen)]
+    label = {node: index for index, node in enumerate(order)}
+    return replace(
+        topology,
+        nodes=tuple(topology.nodes[node] for node in order),
+        links=tuple(link._replace(source=label[link.source], target=label[link.target]) for link in topology.links),
+        domains=tuple(topology.domains[rank] for rank in ranks),
+        ring=tuple(label[rank] for rank in topology.ring if rank in chosen),
+    )
+
+
+def place(topology: Topology, hosts: Sequence[str]) -> list[int]:
+    """Each rank's device. A host's ranks share domains and a stretch of the ring; rank order wins a tie."""
+    devices = dict(_assign(topology, _grouped(range(len(hosts)), hosts.__getitem__), list(topology.ring), 0))
+    candidates = [list(range(len(hosts))), [devices[rank] for rank in range(len(hosts))]]
+    return min(candidates, key=lambda candidate: _scatter(topology, dict(zip(candidate, hosts))))
+
+
+def _scatter(topology: Topology, host_of: dict[int, str]) -> list[int]:
+    """The pieces that each level's domains cut the hosts into, and then the ring's hops between hosts."""
+    levels = range(1, len(topology.domains[0]) + 1)
+    pieces = [len({(host, topology.domains[device][:level]) for device, host in host_of.items()}) for level in levels]
+    return [*pieces, sum(host_of[a] != host_of[b] for a, b in hops(topology.ring))]
+
+
+def _grouped(items: Iterable[int], key: Callable[[int], Hashable]) -> list[list[int]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def _assign(topology: Topology, hosts: list[list[int]], devices: list[int], level: int) -> list[tuple[int, int]]:
+    """Pair the hosts' ranks with the devices. Small domains choose first, as they have the fewest choices."""
+    if len(hosts) == 1 or level == len(topology.domains[0]):
+        return list(zip((rank for host in hosts for rank in host), devices))
+    domains = sorted(_grouped(devices, lambda device: topology.domains[device][level]), key=len)
+    waiting = sorted(hosts, key=len, reverse=True)
+    pairs = []
+    for domain in domains:
+        pairs += _assign(topology, _take(waiting, len(domain), len(domains[-1])), domain, level + 1)
+    return pairs
+
+
+def _take(waiting: list[list[int]], room: int, largest_room: int) -> list[list[int]]:
+    """Remove `room` ranks from the waiting hosts. If a host must be cut, prefer one that fits no domain."""
+    whole = _best_fit(waiting, room)
+    if sum(len(waiting[index]) for index in whole) < room:
+        for index, host in enumerate(waiting):
+            if len(host) > largest_room:
+                waiting[index] = host[room:]
+                return [host[:room]]
+    taken = [waiting.pop(index) for index in reversed(whole)][::-1]
+    if spare := room - sum(map(len, taken)):
+        taken.append(waiting[0][:spare])
+        waiting[0] = waiting[0][spare:]
+    return taken
+
+
+def _best_fit(hosts: list[list[int]], room: int) -> list[int]:
+    """The indices of whole hosts that fill as much of `room` as any can: a subset sum, with sums as bits."""
+    sums = [1]
+    for host in hosts:
+        sums.append((sums[-1] | sums[-1] << len(host)) & ((2 << room) - 1))
+        if sums[-1] >> room:
+            break
+    total, chosen = sums[-1].bit_length() - 1, []
+    for index in reversed(range(len(sums) - 1)):
+        if not sums[index] >> total & 1:
+            chosen.append(index)
+            total -= len(hosts[index])
+    return chosen[::-1]
