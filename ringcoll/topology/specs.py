@@ -129,9 +129,9 @@ def parse_spec(text: str, hosts: Sequence[str] | None = None) -> Topology:
     return topology
 
 
-def is_spec(text: str) -> bool:
-    """Whether the text is meant as a spec, good or bad, and not as a file's path."""
+def is_spec(text: str, folder: str | os.PathLike[str] = "") -> bool:
+    """Whether the text is meant as a spec, good or bad, and not as a path from `folder`."""
     head = text.partition(",")[0].strip().lower()
     if text.strip().lower().endswith(".toml"):
         return False
-    return head.partition(":")[0].strip() in KINDS or not ("/" in head or os.path.isfile(text))
+    return head.partition(":")[0].strip() in KINDS or not ("/" in head or os.path.isfile(os.path.join(folder, text)))

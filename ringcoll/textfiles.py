@@ -1,0 +1,33 @@
+"""Text files as editors save them."""
+
+import codecs
+import os
+
+from ringcoll.units import format_size
+
+# UTF-32 comes first, as its little-endian mark starts with UTF-16's.
+_MARKS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
+
+
+def read_text(path: str | os.PathLike[str], error_class: type[Exception], max_bytes: int) -> str:
+    """The file's text, with no byte-order mark and `\\n` for every line end. Any failure raises `error_class`."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(max_bytes + 1)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise error_class(f"{path}: cannot read it ({cause}); check the path") from None
+    if len(data) > max_bytes:
+        raise error_class(f"{path}: the file passes the limit of {format_size(max_bytes)}; use a smaller one")
+    encoding = next((name for name, marks in _MARKS.items() if data.startswith(marks)), "utf-8")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise error_class(f"{path}, line {line}: not {encoding.upper()} text; save the file as UTF-8") from None
+    if "\0" in text:
+        raise error_class(f"{path}: not text, as it holds zero bytes; save the file as UTF-8")
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

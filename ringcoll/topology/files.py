@@ -1,0 +1,63 @@
+"""Topology files: a graph given link by link, or levels of other topologies."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from ringcoll.errors import TopologyError
+from ringcoll.topology.custom import GRAPH_KEYS, read_graph
+from ringcoll.topology.graph import Topology
+from ringcoll.topology.nesting import nest
+from ringcoll.topology.sections import Section
+from ringcoll.topology.specs import is_spec, parse_spec
+
+VERSION = 1
+MAX_LEVELS = 16  # in a file and all that it includes
+
+
+def read_topology(path: Path) -> Topology:
+    return replace(_read(path, (), []), spec=str(path))
+
+
+def _read(path: Path, including: tuple[Path, ...], levels_read: list[Section]) -> Topology:
+    file = Section.read(path)
+    version = file.values.get("version")
+    if str(version) != str(VERSION):
+        cause = "missing" if version is None else f"{version!r} is not supported"
+        raise file.error("version", f"{cause}; start the file with version = {VERSION}")
+    file.allow("version", "levels", *GRAPH_KEYS)
+    if "levels" not in file.values:
+        return read_graph(file)
+    for key in GRAPH_KEYS:
+        if key in file.values:
+            raise file.error(key, "cannot stand beside [[levels]]; move it into a level's spec, or a level's own file")
+    levels = file.entries("levels")
+    if not levels:
+        raise file.error("levels", "empty; add a [[levels]] entry with a topology")
+    including += (path.resolve(),)
+    topology = _level(levels[-1], including, levels_read)
+    if levels[-1].flag("shared"):
+        raise levels[-1].error("shared", "the last level holds single devices, which share nothing; remove the key")
+    for level in reversed(levels[:-1]):
+        outer = _level(level, including, levels_read)
+        try:
+            topology = nest(outer, topology, level.flag("shared"))
+        except ValueError as error:
+            raise level.error("topology", str(error)) from None
+    return topology
+
+
+def _level(level: Section, including: tuple[Path, ...], levels_read: list[Section]) -> Topology:
+    level.allow("topology", "shared")
+    text = level.text("topology")
+    levels_read.append(level)
+    if len(levels_read) > MAX_LEVELS:
+        raise level.error("topology", f"passes the limit of {MAX_LEVELS} levels; merge some")
+    path = level.path.parent / text
+    try:
+        if is_spec(text, level.path.parent):
+            return parse_spec(text)
+        if path.is_file() and path.resolve() in including:
+            raise TopologyError(f"{text} includes itself; name a spec or another file")
+        return _read(path, including, levels_read)
+    except TopologyError as error:
+        raise level.error("topology", str(error)) from None
