@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ringcoll.algorithms.hops import Hop, transposed
 
-PASSES = 4  # more even out the loads a little further, and start slower
+_PASSES = 4  # more even out the loads a little further, and start slower
 _POWER = 8  # higher looks more at the busiest link alone, and less at those about to be
 _DEPTH_SCALE = 4  # a hop this deep costs double; smaller gives shallower trees, and less even loads
 
@@ -29,7 +29,7 @@ def pack_trees(hops: list[Hop], size: int, chunks: int) -> list[TreePair]:
     graphs = [_by_source(graph, size) for graph in (transposed(hops), hops)]
     loads: dict[int, int] = defaultdict(int)  # by link or port, in ticks
     pairs = [TreePair([], []) for _ in range(size * chunks)]
-    for _ in range(PASSES):
+    for _ in range(_PASSES):
         for chunk, pair in enumerate(pairs):
             for tree, leaving in zip(pair, graphs):
                 for hop in tree:

@@ -6,6 +6,7 @@ Each chunk has a channel of its own on every hop, so that any lane may receive i
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
+from math import ceil
 
 from ringcoll.algorithms.forest import Transfer, grow_forest
 from ringcoll.algorithms.hops import Hop, hops_between, transposed
@@ -24,9 +25,10 @@ _MOST_CHOICES = 3_000_000  # hops times trees
 def all_gather(program: Program, group: Group, data: Span) -> None:
     """Pass each chunk down its tree. Every link has a lane, which keeps to the order in which the trees grew."""
     chunks = _gather_chunks(program, group)
+    transfers = _forest(program.topology, group.ranks, chunks, transpose=False)[group.index]
     chunk = data.split(group.size * chunks)
     lanes: dict[int, Program] = defaultdict(program.lane)
-    for _, c, hop in _forest(program.topology, group.ranks, chunks, transpose=False)[group.index]:
+    for _, c, hop in transfers:
         if hop.source == group.index:
             lanes[hop.route[0]].step(reads=[chunk[c]], writes=_peers(group, c, [hop]))
         else:
@@ -36,10 +38,11 @@ def all_gather(program: Program, group: Group, data: Span) -> None:
 def reduce_scatter(program: Program, group: Group, data: Span) -> None:
     """The all-gather of the transposed graph, run backwards: add the children's sums, and send to the parent."""
     chunks = _gather_chunks(program, group)
+    transfers = _forest(program.topology, group.ranks, chunks, transpose=True)[group.index]
     chunk = data.split(group.size * chunks)
     lanes: dict[int, Program] = defaultdict(program.lane)
     children: dict[int, list[Peer]] = defaultdict(list)
-    for _, c, hop in reversed(_forest(program.topology, group.ranks, chunks, transpose=True)[group.index]):
+    for _, c, hop in reversed(transfers):
         if hop.source == group.index:
             children[c] += _peers(group, c, [hop])
         else:
@@ -54,7 +57,7 @@ def all_reduce(program: Program, group: Group, data: Span) -> None:
     Both phases are one lane, so a slice enters only as an earlier one leaves. Otherwise the leaves would
     fill the links with all their slices first, and the phases would not overlap.
     """
-    pairs = _packing(program.topology, group.ranks, program.chunks or -(-16 // group.size))
+    pairs = _packing(program.topology, group.ranks, _packing_chunks(program, group))[group.index]
     for c, (chunk, (up, down)) in enumerate(zip(data.split(len(pairs)), pairs)):
         lane = program.lane()
         collector, contributors = _family(group, 2 * c, up)
@@ -67,6 +70,11 @@ def all_reduce(program: Program, group: Group, data: Span) -> None:
 def _gather_chunks(program: Program, group: Group) -> int:
     """Four chunks a rank keep a grid's links evenly busy. Large groups have enough trees with one."""
     return program.chunks or (4 if group.size <= 64 else 1)
+
+
+def _packing_chunks(program: Program, group: Group) -> int:
+    """Some 64 trees share out the load finely enough. More leave each message, and so the slices, too small."""
+    return program.chunks or min(4, ceil(64 / group.size))
 
 
 def _family(group: Group, stream: int, tree: list[Hop]) -> tuple[list[Peer], list[Peer]]:
@@ -95,8 +103,16 @@ def _forest(topology: Topology, ranks: tuple[int, ...], chunks: int, transpose: 
 
 
 @lru_cache(maxsize=4)
-def _packing(topology: Topology, ranks: tuple[int, ...], chunks: int) -> list[TreePair]:
-    return pack_trees(_affordable_hops(topology, ranks, chunks), len(ranks), chunks)
+def _packing(topology: Topology, ranks: tuple[int, ...], chunks: int) -> list[list[TreePair]]:
+    """Each member's own hops in each pair of trees."""
+    pairs = pack_trees(_affordable_hops(topology, ranks, chunks), len(ranks), chunks)
+    by_member = [[TreePair([], []) for _ in pairs] for _ in ranks]
+    for c, pair in enumerate(pairs):
+        for phase, tree in enumerate(pair):
+            for hop in tree:
+                by_member[hop.source][c][phase].append(hop)
+                by_member[hop.target][c][phase].append(hop)
+    return by_member
 
 
 def _affordable_hops(topology: Topology, ranks: tuple[int, ...], chunks: int) -> list[Hop]:

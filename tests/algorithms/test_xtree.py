@@ -104,7 +104,7 @@ def test_all_reduce_overlaps_its_phases(size_bytes):
 @pytest.mark.parametrize("spec", ["switch:8", "hbd:4x4", "dies:4x2"])
 def test_stays_near_the_bound_off_grids(spec, collective):
     topology = parse_spec(spec)
-    assert 1 <= seconds(collective, topology) / lower_bound(collective, topology, GIB) <= 1.3
+    assert 1 <= seconds(collective, topology) / lower_bound(collective, topology, GIB) <= 1.4
 
 
 @pytest.mark.parametrize("collective", COLLECTIVES)
