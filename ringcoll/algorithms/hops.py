@@ -39,7 +39,7 @@ class Hop(NamedTuple):
 def hops_between(topology: Topology, ranks: tuple[int, ...]) -> list[Hop]:
     """Every hop among these ranks. Ports are numbered after the links."""
     links, router, members = topology.links, Router(topology), set(ranks)
-    rates = [resource.bytes_per_second for resource in (*links, *topology.ports)]
+    rates = [link.bytes_per_second for link in links] + [port.bytes_per_second for port in topology.ports]
     fastest = max(link.bytes_per_second for link in links)
     ticks = [max(1, round(TICKS * fastest / rate)) for rate in rates]
     parallel = Counter((link.source, link.target) for link in links)
