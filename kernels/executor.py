@@ -17,9 +17,10 @@ from ringcoll.kernels.machine import (
     store_release,
     words,
 )
-from ringcoll.kernels.messages import has_notice, is_complete, post_receives
+from ringcoll.kernels.messages import has_notice, is_complete
+from ringcoll.kernels.pacing import paced_sweep
 from ringcoll.kernels.records import entry_at, lane_at, plan_at, step_at, table_at
-from ringcoll.kernels.steps import cursors_of, fire, is_ready
+from ringcoll.kernels.steps import cursors_of, fire, is_ready, open_slice
 
 _CHECK_NS = 50_000_000  # how often a waiting call lets Python look at signals, peers and the deadline
 _POLL_NS = 200_000  # how long a wait on shared memory goes before it lets MPI progress
@@ -65,16 +66,6 @@ def _frame_is_free(state: Any, plan: Any) -> bool:
 
 
 @compiled
-def _admit(state: Any, plan: Any, table: Any) -> None:
-    while state.started < min(state.end_slice, state.finished + plan.window) and _frame_is_free(state, plan):
-        cursors = cursors_of(plan, table, state.started)
-        for lane in range(table.lane_count):
-            cursors[lane] = lane_at(table.lanes, lane).first_step
-        post_receives(state, plan, table, state.started)
-        state.started += 1
-
-
-@compiled
 def _advance(state: Any, plan: Any, table: Any, number: int) -> bool:
     """Take each lane of one slice as far as it can go. Returns whether any step fired."""
     cursors = cursors_of(plan, table, number)
@@ -105,7 +96,8 @@ def _is_over(state: Any, plan: Any, table: Any, number: int) -> bool:
 @compiled
 def _sweep(state: Any, plan: Any, table: Any) -> bool:
     """Do some work, on the oldest slice that has any, as its data is the likeliest to be in cache."""
-    _admit(state, plan, table)
+    while state.started < min(state.end_slice, state.finished + plan.window) and _frame_is_free(state, plan):
+        open_slice(state, plan, table)
     moved = False
     for number in range(state.finished, state.started):
         if _advance(state, plan, table, number):
@@ -125,7 +117,7 @@ def spin(state: Any) -> bool:
     table = table_at(plan.table, 0)
     spins = state.spins if state.idle_since_ns == 0 else 0
     while state.finished < state.end_slice:
-        if _sweep(state, plan, table):
+        if paced_sweep(state, plan, table) if plan.lane_window else _sweep(state, plan, table):
             state.idle_since_ns = 0
             spins = state.spins
         elif spins > 0:

@@ -85,16 +85,29 @@ class Transfer(Record):
     region: int
     request: int  # NO_REQUEST where the peer shares this rank's memory
     tag: int = 0
+    # On emulated links:
+    first_hold: int = 0
+    end_hold: int = 0
+    latency_ns: int = 0
+
+
+class Hold(Record):
+    """An emulated link or port that a message occupies."""
+
+    clock: int  # the address of its busy-until time
+    fs_per_byte: int
 
 
 class Table(Record):
     lanes: int
     lane_count: int
     steps: int
+    step_count: int
     waits: int
     moves: int
     operands: int
     sends: int
+    holds: int
     receives: int
     receive_count: int
     request_count: int
@@ -102,6 +115,7 @@ class Table(Record):
     sends_only: int  # the rank may finish before it has heard from every other
     # Working memory, with a row for each slice in flight.
     cursors: int
+    times: int
     requests: int
     arguments: int
 
@@ -130,6 +144,7 @@ class Plan(Record):
     regions: int
     slices: int
     window: int  # slices in flight
+    lane_window: int  # slices in one lane at a time on emulated links, and zero on real ones
     frames: int
     frame_bytes: int
     frame_mask: int  # the frame count, a power of two, less one
@@ -158,7 +173,7 @@ class Header(Record):
     """
 
     stamp: int
-    note: int
+    note: int  # on emulated links, the time of arrival
 
 
 class Entry(Record):
@@ -173,6 +188,7 @@ ENTRY_BYTES = ctypes.sizeof(Entry) + 8 * SIGNATURE_WORDS
 # Each rank has a desk: a line that counts its finished slices, its history, and its status.
 # The count is stored with release order after the rank's last read of a frame, and loaded with
 # acquire order before another rank writes that frame again.
+DESK_ROUND_ENDS = 8
 DESK_HISTORY = LINE_BYTES
 DESK_STATUS = DESK_HISTORY + HISTORY * ENTRY_BYTES
 STATUS_BYTES = 2048
@@ -231,6 +247,14 @@ class State(Record):
     finished: int = 0
     end_slice: int = 0
     idle_since_ns: int = 0
+
+    # On emulated links:
+    round: int = 0
+    round_start_ns: int = 0
+    clock_ns: int = 0  # when the latest step was due
+    entered_ns: int = 0
+    paced_ns: int = 0  # wall time in all calls
+    late_ns: int = 0  # the part of it by which they ended after they were due
 
     remote: int = 0  # some peer is reached through MPI
     may_poll: int = 0  # MPI may be called from the running thread

@@ -63,6 +63,15 @@ def store_release(_: Any, address: Any, value: Any) -> Any:
 
 
 @intrinsic
+def compare_and_swap(_: Any, address: Any, expected: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        outcome = builder.cmpxchg(_word_pointer(builder, values[0]), values[1], values[2], "seq_cst")
+        return builder.extract_value(outcome, 1)
+
+    return types.boolean(types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
 def mix(_: Any, state: Any, word: Any) -> Any:
     """One round of a 64-bit hash. Numba's own signed multiplication may not overflow."""
 

@@ -8,6 +8,8 @@ from ringcoll.kernels.machine import compiled, rows
 argument_at = rows(layout.Argument)
 entry_at = rows(layout.Entry)
 extent_at = rows(layout.Extent)
+header_at = rows(layout.Header)
+hold_at = rows(layout.Hold)
 lane_at = rows(layout.Lane)
 memo_at = rows(layout.Memo)
 move_at = rows(layout.Move)

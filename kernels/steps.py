@@ -4,12 +4,13 @@ from typing import Any
 
 from ringcoll.kernels.layout import FLAG, FRAME, INPUT, LANE, NO_REQUEST
 from ringcoll.kernels.machine import call, compiled, load_acquire, store_release, words
-from ringcoll.kernels.messages import is_complete, post_send
+from ringcoll.kernels.messages import is_complete, post_receives, post_send
 from ringcoll.kernels.records import (
     argument_at,
     extent_at,
     frame_of,
     header_of,
+    lane_at,
     move_at,
     operand_at,
     stamp_of,
@@ -22,6 +23,15 @@ from ringcoll.kernels.records import (
 def cursors_of(plan: Any, table: Any, number: int) -> Any:
     """The next step of each lane, for the slice with this number."""
     return words(table.cursors + 8 * (number & plan.frame_mask) * table.lane_count)
+
+
+@compiled
+def open_slice(state: Any, plan: Any, table: Any) -> None:
+    cursors = cursors_of(plan, table, state.started)
+    for lane in range(table.lane_count):
+        cursors[lane] = lane_at(table.lanes, lane).first_step
+    post_receives(state, plan, table, state.started)
+    state.started += 1
 
 
 @compiled
@@ -79,13 +89,12 @@ def _send(state: Any, plan: Any, table: Any, number: int, step: Any) -> None:
 
 
 @compiled
-def _count_payload(state: Any, plan: Any, table: Any, number: int, step: Any) -> None:
+def payload_bytes(state: Any, plan: Any, table: Any, number: int, step: Any) -> int:
     size = 0
     for index in range(step.first_move, step.end_move):
         move = move_at(table.moves, index)
         size += _elements(state, plan, number, move)[1] * plan.item_bytes << move.widening
-    for index in range(step.first_send, step.end_send):
-        words(state.bytes_to)[transfer_at(table.sends, index).peer] += size
+    return size
 
 
 @compiled
@@ -97,4 +106,6 @@ def fire(state: Any, plan: Any, table: Any, number: int, step: Any) -> None:
     if step.first_send < step.end_send:
         if not step.relays:
             _send(state, plan, table, number, step)
-        _count_payload(state, plan, table, number, step)
+        size = payload_bytes(state, plan, table, number, step)
+        for index in range(step.first_send, step.end_send):
+            words(state.bytes_to)[transfer_at(table.sends, index).peer] += size

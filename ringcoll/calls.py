@@ -1,10 +1,15 @@
 """Each collective's arguments, checked before any data changes."""
 
+import math
+import operator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ringcoll import arrays
+
+Counts = Sequence[int] | np.ndarray | None
 
 
 class Call(NamedTuple):
@@ -34,6 +39,64 @@ def all_reduce(x: Any, op: Any, out: Any) -> Call:
     target = arrays.checked_output(out, source.shape, source)
     _refuse_overlap(source, target, (source, target))
     return Call("all_reduce", source, target, out, ((source.size,),), operation)
+
+
+def _checked_counts(counts: Any, name: str, size: int) -> list[int]:
+    try:
+        rows = [operator.index(count) for count in counts]
+    except TypeError:
+        raise TypeError(f"{name} must be a sequence of integers, one for each rank, not {counts!r}") from None
+    if len(rows) != size or min(rows) < 0:
+        raise ValueError(f"{name} must have {size} entries, one for each rank, and none below zero; it is {rows}")
+    return rows
+
+
+def _divide_rows(source: np.ndarray, counts: Counts, name: str, size: int) -> list[int]:
+    if source.ndim == 0:
+        raise ValueError("x has no axis to divide among the ranks; pass an array of at least one dimension")
+    if counts is None:
+        return [(len(source) + size - 1 - rank) // size for rank in range(size)]
+    rows = _checked_counts(counts, name, size)
+    if sum(rows) != len(source):
+        raise ValueError(f"{name} adds up to {sum(rows)} rows, but x has {len(source)}")
+    return rows
+
+
+def _output(out: Any, rows: int, source: np.ndarray) -> tuple[np.ndarray, Any]:
+    """The target of a result with this many rows, and what the call returns."""
+    shape = (rows, *source.shape[1:])
+    if out is None:
+        out = np.empty(shape, source.dtype)
+    return arrays.checked_output(out, shape, source), out
+
+
+def _elements(rows: Sequence[int], source: np.ndarray) -> tuple[int, ...]:
+    width = math.prod(source.shape[1:])
+    return tuple(count * width for count in rows)
+
+
+def _own_rows(array: np.ndarray, rows: list[int], rank: int) -> np.ndarray:
+    return array[sum(rows[:rank]) :][: rows[rank]]
+
+
+def reduce_scatter(rank: int, size: int, x: Any, op: Any, out: Any, counts: Counts) -> Call:
+    source = arrays.view_of(x, "x")
+    operation = arrays.operation_name(op, arrays.type_name(source.dtype))
+    rows = _divide_rows(source, counts, "counts", size)
+    target, result = _output(out, rows[rank], source)
+    _refuse_overlap(source, target, (_own_rows(source, rows, rank), target))
+    return Call("reduce_scatter", source, target, result, (_elements(rows, source),), operation)
+
+
+def all_gather(rank: int, size: int, x: Any, out: Any, counts: Counts) -> Call:
+    source = np.atleast_1d(arrays.view_of(x, "x"))
+    arrays.type_name(source.dtype)
+    rows = [len(source)] * size if counts is None else _checked_counts(counts, "counts", size)
+    if rows[rank] != len(source):
+        raise ValueError(f"counts[{rank}] is {rows[rank]}, but x has {len(source)} rows on this rank")
+    target, result = _output(out, sum(rows), source)
+    _refuse_overlap(source, target, (source, _own_rows(target, rows, rank)))
+    return Call("all_gather", source, target, result, (_elements(rows, source),))
 
 
 NOTHING = np.empty(0, np.uint8)

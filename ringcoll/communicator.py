@@ -5,11 +5,12 @@ from typing import Any, Self
 
 from ringcoll import arrays, calls
 from ringcoll.algorithms.catalogue import applicable
-from ringcoll.calls import NOTHING, Call
+from ringcoll.calls import NOTHING, Call, Counts
 from ringcoll.errors import RingcollError, TopologyError
 from ringcoll.kernels.cache import address_of
 from ringcoll.runtime import mpi
 from ringcoll.runtime.binding import Plan
+from ringcoll.runtime.emulation import Emulation, clock_count
 from ringcoll.runtime.engine import Engine
 from ringcoll.runtime.mpi import MPI
 from ringcoll.runtime.planner import Planner, Request
@@ -18,7 +19,7 @@ from ringcoll.schedule.program import Builder
 from ringcoll.selection import Selector
 from ringcoll.settings import DEFAULT_TIMEOUT, Settings, read_settings
 from ringcoll.topology import Topology
-from ringcoll.topology.specs import parse_spec
+from ringcoll.topology.mapper import load_topology
 
 Algorithm = str | Builder
 
@@ -26,8 +27,8 @@ Algorithm = str | Builder
 class Communicator:
     """Collectives on the ranks of `mpi_comm`, by default `MPI.COMM_WORLD`. All of them must make it.
 
-    `topology` is a spec such as "hbd:4x4"; without one the hosts are discovered. A call that makes
-    no progress for `timeout` seconds raises `CollectiveTimeout`.
+    `topology` is a spec such as "hbd:4x4", or a TOML file; without one the hosts are discovered.
+    With `emulate`, data moves at the pace of that fabric's links. A call that makes no progress for `timeout` seconds raises `CollectiveTimeout`.
     """
 
     rank: int
@@ -60,11 +61,16 @@ class Communicator:
     def _start(self, team: Team, settings: Settings, topology: Topology) -> None:
         self.rank, self.size = team.rank, team.size
         self._settings, self._topology = settings, topology
-        self._engine = engine = Engine(team, shared=settings.transport != "mpi")
+        self._engine = engine = Engine(team, settings.transport != "mpi", clock_count(topology) * settings.emulate)
+        try:
+            self._emulation = Emulation(team, engine.memory, topology) if settings.emulate else None
+        except TopologyError:
+            engine.close("could not emulate")
+            raise
         self._quick = engine.quick
         crowding = max(map(team.ranks_per_core, {m.machine: r for r, m in enumerate(team.members)}.values()))
         selector = Selector(topology, len(set(engine.memory.hosts)), crowding)
-        self._planner = Planner(team.rank, engine.memory, selector, engine.state.tag_limit)
+        self._planner = Planner(team.rank, engine.memory, selector, engine.state.tag_limit, self._emulation)
 
     def all_reduce(self, x: Any, op: Any = "sum", *, out: Any = None, algorithm: Algorithm = "auto") -> Any:
         """Reduce all ranks' `x`, in place unless `out` is given. Every rank gets the same bits."""
@@ -72,16 +78,36 @@ class Communicator:
             return x if out is None else out
         return self._call(calls.all_reduce(x, op, out), algorithm, (x, out, "all_reduce", op, algorithm))
 
+    def reduce_scatter(
+        self, x: Any, op: Any = "sum", *, out: Any = None, counts: Counts = None, algorithm: Algorithm = "auto"
+    ) -> Any:
+        """Reduce all ranks' `x`, and return this rank's rows: `counts[rank]`, or as `np.array_split` divides them."""
+        if self._quick(x, out, "reduce_scatter", op, algorithm, counts):
+            return out
+        memo = (x, out, "reduce_scatter", op, algorithm, None) if out is not None and counts is None else None
+        return self._call(calls.reduce_scatter(self.rank, self.size, x, op, out, counts), algorithm, memo)
+
+    def all_gather(self, x: Any, *, out: Any = None, counts: Counts = None, algorithm: Algorithm = "auto") -> Any:
+        """Return all ranks' `x` joined on axis 0. Where they differ in rows, `counts` lists each rank's."""
+        if self._quick(x, out, "all_gather", algorithm, counts):
+            return out
+        memo = (x, out, "all_gather", algorithm, None) if out is not None and counts is None else None
+        return self._call(calls.all_gather(self.rank, self.size, x, out, counts), algorithm, memo)
+
     def barrier(self) -> None:
         """Return when all ranks have called this."""
         if not self._quick(NOTHING, None, "barrier"):
             self._call(calls.BARRIER, "auto", (NOTHING, None, "barrier"))
 
     def stats(self) -> dict[str, Any]:
-        """`algorithm` is the last one run. `bytes_to` is the payload sent so far, by peer rank."""
+        """`algorithm` is the last one run. `bytes_to` is the payload sent so far, by peer rank.
+
+        `time_scale` is the wall-clock seconds that one second of an emulated fabric takes.
+        """
         last = self._engine.last_signature()
         sent = dict(enumerate(self._engine.bytes_to.tolist()))
-        return {"algorithm": last.algorithm if last else None, "bytes_to": sent}
+        scale = self._emulation.scale if self._emulation else 1.0
+        return {"algorithm": last.algorithm if last else None, "bytes_to": sent, "time_scale": scale}
 
     def close(self) -> None:
         """Free everything. Safe to call twice, and optional at exit."""
@@ -118,8 +144,10 @@ class Communicator:
     def _call(self, call: Call, algorithm: Algorithm, memo: tuple[Any, ...] | None) -> Any:
         """Run a call that the quick entry declined, and teach it calls like `memo`."""
         plan = self._plan(call, algorithm)
-        if self._run(plan, call) and memo:
+        if self._run(plan, call) and memo and not self._emulation:
             self._engine.remember(plan, *memo)
+        if self._emulation:
+            self._emulation.warn_if_behind(self._engine.state)
         return call.result
 
     def _run(self, plan: Plan, call: Call) -> bool:
@@ -140,12 +168,7 @@ def _agreed_topology(team: Team, settings: Settings) -> Topology:
     """Collective. If any rank has a bad or a different setting, all raise."""
     topology, problem = None, None
     try:
-        topology = parse_spec(settings.topology, team.hosts)
-        if topology.size != team.size:
-            raise TopologyError(
-                f"topology {settings.topology!r} has {topology.size} ranks, but the communicator has "
-                f"{team.size}; launch {topology.size} ranks or change the shape"
-            )
+        topology = load_topology(settings.topology, team.hosts)
     except TopologyError as error:
         problem = error
     views = team.share((settings, problem))

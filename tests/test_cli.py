@@ -16,7 +16,8 @@ def test_verify_prints_json_alone():
     ("arguments", "message"),
     [
         ("verify --algorithm rung --ranks 4", "use one of ring"),
-        ("verify --algorithm ring --ranks 0", "at least 1"),
+        ("simulate --topology mesh:100000x100000 --bytes 1M", "limit"),
+        ("simulate --topology ring:4 --algorithm rail --bytes 1M", "needs several packages"),
         ("verify --algorithm ring --ranks 10000", "limit"),
         ("verify --algorithm ring --topology hbd:4x", "write it like hbd:4x4"),
     ],

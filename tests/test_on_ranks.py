@@ -3,7 +3,7 @@
 import pytest
 from launch import mpirun, on_ranks, succeeded
 
-CORE = ["test_values.py", "test_shapes.py", "test_communicator.py"]
+CORE = ["test_values.py", "test_shapes.py", "test_communicator.py", "test_blocks.py"]
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4, 5, 8, 16])
@@ -14,6 +14,10 @@ def test_collectives(ranks):
 @pytest.mark.parametrize("ranks", [2, 5])
 def test_disagreement(ranks):
     on_ranks(ranks, "test_disagreement.py")
+
+
+def test_fabrics():
+    on_ranks(8, "test_fabrics.py")
 
 
 HUGE = """

@@ -1,10 +1,10 @@
 """The algorithms by name, with what each one implements and needs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from types import ModuleType
 
-from ringcoll.algorithms import direct, dual_ring, halving, hierarchical, ibing, one_shot, ring, tree
+from ringcoll.algorithms import direct, dual_ring, halving, hierarchical, ibing, one_shot, rail, ring, tree, xtree
 from ringcoll.schedule import Group, Program, Schedule, Span, join
 from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.schedule.model import build
@@ -16,12 +16,12 @@ from ringcoll.topology import Topology
 class Algorithm:
     """`module` has a function for each collective it implements, named after it.
 
-    `unmet` says what a topology lacks, or returns None. `pipelined` asks the simulator and the
-    emulator to overlap slices; without it they move whole chunks.
+    `unmet` says what a topology lacks, or returns None. `pipelined` lists the collectives for which
+    the simulator and the emulator overlap slices; for the others they move whole chunks.
     """
 
     module: ModuleType
-    pipelined: bool = False
+    pipelined: Container[str] = ()
     unmet: Callable[[str, Topology], str | None] = lambda collective, topology: None
 
     def refusal(self, collective: str, topology: Topology) -> str | None:
@@ -34,8 +34,10 @@ ALGORITHMS = {
     "ring": Algorithm(ring),
     "ibing": Algorithm(ibing),
     "dual_ring": Algorithm(dual_ring),
-    "tree": Algorithm(tree, pipelined=True),
-    "hierarchical": Algorithm(hierarchical, pipelined=True),
+    "rail": Algorithm(rail, pipelined=COLLECTIVES, unmet=rail.unmet),
+    "tree": Algorithm(tree, pipelined=COLLECTIVES),
+    "xtree": Algorithm(xtree, pipelined=xtree.PIPELINED),
+    "hierarchical": Algorithm(hierarchical, pipelined=COLLECTIVES),
     "halving": Algorithm(halving),
     "direct": Algorithm(direct),
     "one_shot": Algorithm(one_shot),
@@ -61,7 +63,7 @@ def schedule_for(
     """The schedule that a built-in algorithm, or a user's function, writes for this topology."""
     if isinstance(algorithm, str):
         entry = require(algorithm, collective, topology)
-        builder, name, pipelined = getattr(entry.module, collective), algorithm, entry.pipelined
+        builder, name, pipelined = getattr(entry.module, collective), algorithm, collective in entry.pipelined
     else:
         builder, name = algorithm, getattr(algorithm, "__name__", type(algorithm).__name__)
         pipelined = bool(getattr(algorithm, "pipelined", False))

@@ -12,7 +12,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ringcoll.algorithms import ring
-from ringcoll.schedule import Group, Program, Span
+from ringcoll.schedule import Group, Peer, Program, Span, join
 from ringcoll.topology import Topology
 
 
@@ -24,16 +24,21 @@ class _Stage(NamedTuple):
     owners: tuple[int, ...]
 
 
+def _domains(topology: Topology, ranks: list[int], level: int) -> list[list[int]]:
+    """`ranks` by their domain at this level. Below the last level, each rank is its own."""
+    domains = defaultdict(list)
+    for rank in ranks:
+        domains[(*topology.domains[rank], rank)[level]].append(rank)
+    return list(domains.values())
+
+
 def _merge(
     topology: Topology, ranks: list[int], level: int, data: Span, stages: list[_Stage]
 ) -> tuple[list[Fraction], list[int]]:
     """Add the stages that reduce-scatter over `ranks`. Returns where each share starts, and its owner."""
     if len(ranks) == 1:
         return [Fraction(0)], ranks
-    domains = defaultdict(list)
-    for rank in ranks:
-        domains[(*topology.domains[rank], rank)[level]].append(rank)
-    shares = [_merge(topology, members, level + 1, data, stages) for members in domains.values()]
+    shares = [_merge(topology, members, level + 1, data, stages) for members in _domains(topology, ranks, level)]
     if len(shares) == 1:
         return shares[0]
     starts: list[Fraction] = []
@@ -67,3 +72,54 @@ def all_reduce(program: Program, group: Group, data: Span) -> None:
                 gathers.append((owners, stage.segment))
     for owners, segment in reversed(gathers):
         ring.all_gather(program.lane(), owners, segment)
+
+
+_Exchange = tuple[int, Span, list[int]]  # an owner, its blocks, and who stands in for it in the other domains
+
+
+def _exchanges(program: Program, group: Group, data: Span) -> list[list[_Exchange]]:
+    """This rank's exchanges at each level, outermost first, where each block has a given owner.
+
+    In every other domain, the rank in the same position stands in for the owner.
+    """
+    owned = {rank: [block] for rank, block in zip(group.ranks, data.split(group.size))}
+    levels: list[list[_Exchange]] = []
+    while len(owned) > 1:
+        domains = _domains(program.topology, list(owned), len(levels))
+        own = next(domain for domain in domains if program.rank in domain)
+        inner: dict[int, list[Span]] = {rank: [] for rank in own}
+        levels.append([])
+        for domain in domains:
+            for position, owner in enumerate(domain):
+                inner[own[position % len(own)]] += owned[owner]
+                deputies = [other[position % len(other)] for other in domains if other is not domain]
+                if deputies and program.rank in (owner, *deputies):
+                    levels[-1].append((owner, join(owned[owner]), deputies))
+        owned = inner
+    return levels
+
+
+def _turns(program: Program, exchanges: list[_Exchange]) -> list[_Exchange]:
+    """Start after this rank, so that the ranks do not all address the same owner at once."""
+    return sorted(exchanges, key=lambda exchange: (exchange[0] - program.rank - 1) % program.topology.size)
+
+
+def reduce_scatter(program: Program, group: Group, data: Span) -> None:
+    for channel, exchanges in reversed(list(enumerate(_exchanges(program, group, data), group.channel))):
+        lane = program.lane()
+        for owner, blocks, deputies in _turns(program, exchanges):
+            if owner == program.rank:
+                lane.step(reads=[*(Peer(deputy, channel) for deputy in deputies), blocks], writes=[blocks])
+            else:
+                lane.step(reads=[blocks], writes=[Peer(owner, channel)])
+
+
+def all_gather(program: Program, group: Group, data: Span) -> None:
+    for channel, exchanges in enumerate(_exchanges(program, group, data), group.channel):
+        lane = program.lane()
+        for owner, blocks, deputies in reversed(_turns(program, exchanges)):
+            if owner == program.rank:
+                deputies.sort(key=lambda deputy: (deputy - program.rank) % program.topology.size)
+                lane.step(reads=[blocks], writes=[Peer(deputy, channel) for deputy in deputies])
+            else:
+                lane.step(reads=[Peer(owner, channel)], writes=[blocks])

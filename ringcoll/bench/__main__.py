@@ -15,6 +15,7 @@ except RingcollError as error:
 
 from ringcoll.algorithms.catalogue import applicable, require
 from ringcoll.bench import report
+from ringcoll.bench.fabrics import print_fabrics, run_fabrics
 from ringcoll.bench.measure import Effort, everyones, measure
 from ringcoll.bench.options import kinds_of, make_parser, sizes_of
 from ringcoll.bench.results import Result, write_json
@@ -29,8 +30,10 @@ _FIRST = MPI.COMM_WORLD.rank == 0
 def _algorithms(options: argparse.Namespace, comm: Communicator) -> list[str]:
     if options.algorithm is None:
         possible = applicable(options.collective, comm._topology)
-        return [*(name for name in _SHOWN if name in possible), "auto", "mpi"]
+        return [*(name for name in _SHOWN if name in possible), "auto", *["mpi"] * (not options.emulate)]
     names = list(dict.fromkeys(name.strip() for name in options.algorithm.split(",")))
+    if options.emulate and "mpi" in names:
+        raise ValueError("MPI's own collective cannot run on emulated links; leave out mpi or --emulate")
     for name in names:
         if name not in ("auto", "mpi"):
             require(name, options.collective, comm._topology)
@@ -68,7 +71,7 @@ def _sweep(options: argparse.Namespace, comm: Communicator) -> list[Result]:
             measured.add((element, op, work.bytes))
             if _FIRST:
                 notice(f"[{index}/{len(cases)}] {options.collective} of {format_size(work.bytes)} of {element}")
-            results += measure(work, runnable, comm._topology.spec, effort)
+            results += measure(work, runnable, effort)
     if not results:
         raise ValueError("MPI has no such type or operation; add one of ringcoll's algorithms")
     return results
@@ -78,21 +81,28 @@ def _run(options: argparse.Namespace) -> int:
     _check_writable(options.json)
     name, version = MPI.get_vendor()
     library = f"{name} {'.'.join(map(str, version))}"
-    with Communicator(topology=options.topology) as comm:
+    with Communicator(topology=options.topology, emulate=options.emulate) as comm:
         results = _sweep(options, comm)
         team = comm._engine.team
+    by_default = vars(options) | {"json": None} == vars(make_parser().parse_args([]))
+    one_memory = len(set(team.hosts)) == 1 and comm._settings.transport != "mpi"
+    emulated = run_fabrics(team.rank, team.size) if by_default and one_memory else []
     if _FIRST:
         crowding = team.ranks_per_core(0)
         print(f"# ringcoll {options.collective}: {team.size} ranks on {len(set(team.hosts))} host(s), with {library}")
         print(f"# topology {results[0].topology}; {crowding:.3g} rank(s) a core")
+        if options.emulate:
+            print(f"# emulated: the clock runs {results[0].time_scale:,.0f} times slower; times are the fabric's own")
         report.print_columns(results)
         report.print_summary(results)
         if crowding > 1 and any(result.algorithm == "mpi" for result in results):
             print("Ranks outnumber cores here, so this mostly compares how the two share cores while they wait.")
-        report.print_verdict(results)
+        if emulated:
+            print_fabrics(emulated)
+        report.print_verdict(results + emulated)
         if options.json:
-            write_json(options.json, results, team.size, library)
-    return 1 if any(result.wrong for result in results) else 0
+            write_json(options.json, results + emulated, team.size, library)
+    return 1 if any(result.wrong for result in results + emulated) else 0
 
 
 def main() -> int:

@@ -6,11 +6,14 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ringcoll.algorithms.catalogue import schedule_for
 from ringcoll.bench.results import Result, Timing, bus_factor
 from ringcoll.bench.workload import Workload
 from ringcoll.communicator import Communicator
+from ringcoll.kernels.operations import HALVES
 from ringcoll.runtime import mpi
 from ringcoll.runtime.mpi import MPI
+from ringcoll.simulate import Simulator
 
 _ROUND_SECONDS = 0.04
 _MOST_CALLS = 20_000
@@ -23,6 +26,7 @@ class Effort(NamedTuple):
     warm_ups: int = 1
     checks: int = 1
     rounds: int = 3
+    out_of_place: bool = True
 
 
 def everyones(item: Any) -> list[Any]:
@@ -41,10 +45,10 @@ def time_calls(comm: Communicator, call: Callable[[], object], calls: int) -> fl
     return max(everyones(elapsed)) / calls
 
 
-def measure(work: Workload, algorithms: dict[str, Any], topology: str, effort: Effort) -> list[Result]:
+def measure(work: Workload, algorithms: dict[str, Any], effort: Effort) -> list[Result]:
     """One result for each of `algorithms`, which maps a label to what `algorithm=` takes."""
     comm, collective = work.comm, work.collective
-    placements = (True,) if collective.name == "broadcast" else (False, True)
+    placements = (False, True) if effort.out_of_place and collective.name != "broadcast" else (True,)
     cases = [(name, in_place) for name in algorithms for in_place in placements]
     wrong: dict[tuple[str, bool], int | None] = {}
     batch, ran = {}, {}
@@ -67,19 +71,32 @@ def measure(work: Workload, algorithms: dict[str, Any], topology: str, effort: E
             calls[name, True]()
         ran[name] = comm.stats()["algorithm"] if algorithm == "auto" else name
 
+    scale = comm.stats()["time_scale"]
+
     def timing(case: tuple[str, bool]) -> Timing:
-        seconds = statistics.median(times[case])
+        seconds = statistics.median(times[case]) / scale
         algbw = work.bytes / seconds / 1e9
         return Timing(seconds, algbw, algbw * bus_factor(collective.name, comm.size), wrong[case])
 
     op, root = work.op if collective.reduces else None, work.root if collective.rooted else None
     return [
         Result(
-            collective.name, name, topology, work.bytes, work.count, work.dtype.name, op, root, ran[name],
+            collective.name, name, comm._topology.spec, work.bytes, work.count, work.dtype.name, op, root, ran[name],
             timing((name, True)), timing((name, False)) if False in placements else None,
+            comm._settings.emulate, _predict(work, ran[name] if algorithms[name] == "auto" else algorithms[name]), scale,
         )
         for name in algorithms
     ]  # fmt: skip
+
+
+def _predict(work: Workload, algorithm: Any) -> float | None:
+    """The simulator's time, on the rank that reports it, where the topology describes a fabric."""
+    topology = work.comm._topology
+    if work.comm.rank or algorithm == "mpi" or (topology.kind == "host" and not work.comm._settings.emulate):
+        return None
+    schedule = schedule_for(algorithm, work.collective.name, topology, work.root)
+    widens = work.dtype.name in HALVES and work.collective.reduces
+    return Simulator(schedule, topology, widens).predict(work.bytes).seconds
 
 
 def _batches(comm: Communicator, call: Callable[[], object], effort: Effort) -> list[int]:

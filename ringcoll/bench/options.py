@@ -1,13 +1,12 @@
 """The benchmark's flags. The short ones are those of nccl-tests."""
 
 import argparse
-from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
+from ringcoll.cli.arguments import add_collective, at_least, size
 from ringcoll.kernels.operations import OPERATIONS, TYPES, operations_of
 from ringcoll.schedule.collectives import COLLECTIVES
-from ringcoll.units import parse_size
 
 _NCCL_TYPES = {"half": "float16", "float": "float32", "double": "float64"}
 _MAX_SIZES = 10_000
@@ -18,22 +17,6 @@ class _Parser(argparse.ArgumentParser):
         raise ValueError(f"{message} (see --help)")  # so that one rank prints it, not all
 
 
-def _size(text: str) -> int:
-    try:
-        return parse_size(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
-
-
-def _at_least(least: int) -> Callable[[str], int]:
-    def integer(text: str) -> int:
-        if int(text) < least:
-            raise argparse.ArgumentTypeError(f"must be at least {least}")
-        return int(text)
-
-    return integer
-
-
 def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="mpirun -n 16 python -m ringcoll.bench",
@@ -42,21 +25,22 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("-h", "--help", action="store_true", help="show this text")
-    add("-b", "--minbytes", type=_size, metavar="SIZE", help="first size (default 8)")
-    add("-e", "--maxbytes", type=_size, metavar="SIZE", help="last size (default 16M)")
-    add("-i", "--stepbytes", type=_size, metavar="SIZE", help="add this from size to size")
-    add("-f", "--stepfactor", type=_at_least(1), metavar="F", help="multiply by this from size to size (default 8)")
-    add("-n", "--iters", type=_at_least(1), metavar="N", help="timed calls (default: what fits a time budget)")
-    add("-w", "--warmup_iters", type=_at_least(0), default=1, metavar="N", help="untimed calls first (default 1)")
-    add("-c", "--check", type=_at_least(0), default=1, metavar="N", help="checked calls; 0 for none (default 1)")
+    add("-b", "--minbytes", type=size, metavar="SIZE", help="first size (default 8)")
+    add("-e", "--maxbytes", type=size, metavar="SIZE", help="last size (default 16M)")
+    add("-i", "--stepbytes", type=size, metavar="SIZE", help="add this from size to size")
+    add("-f", "--stepfactor", type=at_least(1), metavar="F", help="multiply by this from size to size (default 8)")
+    add("-n", "--iters", type=at_least(1), metavar="N", help="timed calls (default: what fits a time budget)")
+    add("-w", "--warmup_iters", type=at_least(0), default=1, metavar="N", help="untimed calls first (default 1)")
+    add("-c", "--check", type=at_least(0), default=1, metavar="N", help="checked calls; 0 for none (default 1)")
     add("-o", "--op", type=str.lower, choices=[*OPERATIONS, "all"], default="sum", metavar="OP",
         help=f"{', '.join(OPERATIONS)} or all (default sum)")  # fmt: skip
     add("-d", "--datatype", type=str.lower, choices=[*TYPES, *_NCCL_TYPES, "all"], default="float32", metavar="TYPE",
         help="a NumPy type's name, half, float, double or all (default float32)")  # fmt: skip
-    add("-r", "--root", type=_at_least(0), default=0, help="root of broadcast and reduce (default 0)")
-    add("--collective", choices=list(COLLECTIVES), default="all_reduce")
+    add("-r", "--root", type=at_least(0), default=0, help="root of broadcast and reduce (default 0)")
+    add_collective(parser)
     add("--algorithm", metavar="A,B", help="names; `mpi` is the MPI library's own collective")
     add("--topology", metavar="SPEC", help="a spec such as hbd:4x4 (default: the real hosts)")
+    add("--emulate", action="store_true", help="pace the data by the topology's links; times are the fabric's own")
     add("-J", "--json", type=Path, metavar="FILE", help="also write the results here")
     return parser
 

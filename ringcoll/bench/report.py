@@ -31,6 +31,11 @@ def print_columns(results: list[Result]) -> None:
             print(case_columns + _timing_columns(r.out_of_place) + _timing_columns(r.in_place))
 
 
+def _time_cell(result: Result) -> str:
+    predicted = f" ({microseconds(result.predicted_seconds or 0)})" if result.emulated else ""
+    return microseconds(result.in_place.seconds) + predicted
+
+
 def print_summary(results: list[Result]) -> None:
     names = list(dict.fromkeys(result.algorithm for result in results))
     cases: dict[tuple[str, str | None, int], dict[str, Result]] = defaultdict(dict)
@@ -43,12 +48,12 @@ def print_summary(results: list[Result]) -> None:
     rows, ratios = [], {}
     for (element, op, size), row in cases.items():
         label = f"{element} {op or ''} " * several_kinds + format_size(size)
-        cells = [label, *(microseconds(row[name].in_place.seconds) if name in row else "-" for name in names)]
+        cells = [label, *(_time_cell(row[name]) if name in row else "-" for name in names)]
         cells += [row["auto"].ran] if "auto" in row else []
         if ours and "mpi" in row:
             ratios[label] = row["mpi"].in_place.seconds / row[ours].in_place.seconds
         rows.append(cells + [f"{ratios[label]:,.2f}x" if label in ratios else "-"] * compared)
-    kind = "Emulated" if results[0].emulated else "Measured"
+    kind = "Emulated (and simulated)" if results[0].emulated else "Measured"
     print(f"\n{kind} microseconds a call, in place, on the slowest rank. Lower is better.\n")
     print_table(headers + [f"{ours} vs mpi"] * compared, rows)
     if ratios:

@@ -36,8 +36,9 @@ class Result:
     ran: str  # the algorithm that `auto` chose, or the one named
     in_place: Timing
     out_of_place: Timing | None
-    emulated: bool = False
-    predicted_seconds: float | None = None
+    emulated: bool
+    predicted_seconds: float | None
+    time_scale: float
 
     @property
     def wrong(self) -> int:

@@ -10,6 +10,8 @@ from ringcoll.errors import RingcollError, notice
 
 _COMMANDS = {
     "verify": "prove a schedule",
+    "simulate": "predict times on a fabric",
+    "map": "place ranks on a fabric",
 }
 
 

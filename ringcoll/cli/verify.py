@@ -4,25 +4,23 @@ import argparse
 import json
 
 from ringcoll.algorithms.catalogue import schedule_for
+from ringcoll.cli.arguments import add_collective, add_json, positive
 from ringcoll.errors import ScheduleError
-from ringcoll.schedule.collectives import COLLECTIVES
-from ringcoll.topology.specs import parse_spec
+from ringcoll.topology.mapper import load_topology
 from ringcoll.verify import prove
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--algorithm", required=True)
     where = parser.add_mutually_exclusive_group(required=True)
-    where.add_argument("--ranks", type=int, metavar="N")
+    where.add_argument("--ranks", type=positive, metavar="N")
     where.add_argument("--topology", metavar="SPEC")
-    parser.add_argument("--collective", choices=list(COLLECTIVES), default="all_reduce")
-    parser.add_argument("--json", action="store_true", help="print JSON alone")
+    add_collective(parser)
+    add_json(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    if options.ranks is not None and options.ranks < 1:
-        raise ValueError(f"--ranks must be at least 1, not {options.ranks}")
-    topology = parse_spec(options.topology or f"switch:{options.ranks}")
+    topology = load_topology(options.topology or f"switch:{options.ranks}")
     schedule = schedule_for(options.algorithm, options.collective, topology)
     try:
         flow = prove(schedule).flow

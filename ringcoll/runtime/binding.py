@@ -12,7 +12,7 @@ from ringcoll.kernels.cache import address_of
 from ringcoll.kernels.layout import LINE_BYTES
 from ringcoll.kernels.operations import kernel_for
 from ringcoll.runtime.lowering import StepTable
-from ringcoll.runtime.memory import LARGE, SMALL, HostMemory, Pool
+from ringcoll.runtime.memory import LARGE, SMALL, HostMemory, Pool, split_large
 from ringcoll.runtime.signature import Signature
 from ringcoll.schedule.collectives import Spot
 from ringcoll.selection import Slicing
@@ -47,7 +47,7 @@ class Plan:
         lengths = self._chunk_lengths(blocks)
         self._lengths = lengths.ravel()
         total_bytes = int(blocks.sum(axis=1).max()) * item_bytes
-        pool, self.slices = self._choose_pool(max(1, -(-total_bytes // slicing.slice_bytes)))
+        pool, self.slices = self._choose_pool(total_bytes, slicing)
         pieces = self._pieces(self.slices)
         self._extents = np.stack([self._lengths, pieces], axis=1)
         self._regions, slot_offsets = self._lay_out(pieces)
@@ -68,6 +68,7 @@ class Plan:
             regions=self._regions.ctypes.data,
             slices=self.slices,
             window=min(slicing.window, pool.frames),
+            lane_window=slicing.lane_window,
             frames=memory.pool_address(pool),
             frame_bytes=memory.frame_bytes(pool),
             frame_mask=pool.frames - 1,
@@ -77,7 +78,7 @@ class Plan:
             alias_offset=output_gap - input_gap,
             fold=address_of(kernel_for(signature.type, signature.operation)),
             divisor=table.schedule.size,
-            brief=total_bytes <= _BRIEF_BYTES,
+            brief=total_bytes <= _BRIEF_BYTES and not slicing.lane_window,
         )
         self.address = ctypes.addressof(self.record)
 
@@ -129,17 +130,20 @@ class Plan:
         slots = np.bincount(table.slot_hosts, sizes, len(table.host_ranks))
         return float(((slots + table.host_regions * (lead + LINE_BYTES)) / table.host_ranks).max())
 
-    def _choose_pool(self, slices: int) -> tuple[Pool, int]:
+    def _choose_pool(self, total_bytes: int, slicing: Slicing) -> tuple[Pool, int]:
+        """The pool, and the fewest slices that fit it. Paced slices come in whole rounds of one window."""
+        pool, unit = (split_large(slicing.window), slicing.window) if slicing.lane_window else (LARGE, 1)
+        slices = unit * max(1, -(-total_bytes // slicing.slice_bytes))
         need = self._bytes_per_rank(slices)
-        if slices == 1 and need <= SMALL.bytes_per_rank:
+        if slices == 1 and need <= SMALL.bytes_per_rank and not slicing.lane_window:
             return SMALL, 1
-        while need > LARGE.bytes_per_rank:
+        while need > pool.bytes_per_rank:
             if slices * _VECTOR_BYTES >= self._lengths.max() * self.item_bytes:
                 name = self.table.schedule.name
                 raise ScheduleError(f"{name}: even its thinnest slice overfills the staging memory; send fewer chunks")
-            slices = max(slices + 1, int(slices * need / LARGE.bytes_per_rank))
+            slices = max(slices + unit, int(slices * need / pool.bytes_per_rank) // unit * unit)
             need = self._bytes_per_rank(slices)
-        return LARGE, slices
+        return pool, slices
 
     def _lay_out(self, pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """This host's frame: each region's offset and size, and each slot's offset."""

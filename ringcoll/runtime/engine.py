@@ -28,9 +28,9 @@ _wreckage: list[object] = []  # memory that MPI may still read, for sends that n
 class Engine:
     """Collective. `quick(x, out, *rest)` runs a call that `remember` has seen, or returns False."""
 
-    def __init__(self, team: Team, shared: bool) -> None:
+    def __init__(self, team: Team, shared: bool, clocks: int) -> None:
         self.team = team
-        self.memory = HostMemory(team, shared)
+        self.memory = HostMemory(team, shared, clocks)
         self.bytes_to = np.zeros(team.size, np.int64)
         self._memos = (layout.Memo * layout.MEMO_ENTRIES)()
         self._remembered: dict[int, tuple[Plan, tuple[Any, ...]]] = {}

@@ -9,13 +9,15 @@ import numpy as np
 
 from ringcoll.kernels import layout
 from ringcoll.kernels.layout import FLAG, FRAME, INPUT, LANE, MESSAGE, NO_REQUEST, OUTPUT
+from ringcoll.runtime.emulation import Emulation
 from ringcoll.runtime.staging import Slot, Staging
-from ringcoll.schedule import Span
+from ringcoll.schedule import Peer, Span
 from ringcoll.schedule.collectives import Spot
 from ringcoll.schedule.dataflow import NONE
+from ringcoll.schedule.pipeline import MOST_SLICES
 from ringcoll.verify import Value, Version
 
-MAX_FRAMES = 32
+MAX_FRAMES = MOST_SLICES
 
 Row = TypeVar("Row", bound=layout.Record)
 
@@ -27,7 +29,8 @@ class StepTable:
     a chunk whose length the plan gives. Where blocks change places, each source rank has its own.
     """
 
-    def __init__(self, staging: Staging, rank: int) -> None:
+    def __init__(self, staging: Staging, rank: int, emulation: Emulation | None) -> None:
+        self._emulation = emulation
         self._staging, self._flow, self.rank = staging, staging.flow, rank
         self.grid, self.schedule = staging.flow.grid, staging.flow.schedule
         self.fingerprint = self._fingerprint()
@@ -37,6 +40,7 @@ class StepTable:
         self._moves: list[layout.Move] = []
         self._operands: list[layout.Operand] = []
         self._sends: list[layout.Transfer] = []
+        self._holds: list[layout.Hold] = []
         self._receives: list[layout.Transfer] = []
         self._arrays: list[ctypes.Array] = []
         self._stores: dict[Version, list[int]] = defaultdict(list)
@@ -126,6 +130,8 @@ class StepTable:
             lanes=self._array(layout.Lane, lanes),
             lane_count=len(lanes),
             steps=self._array(layout.Step, steps),
+            step_count=len(steps),
+            holds=self._array(layout.Hold, self._holds),
             waits=self._array(layout.Wait, self._waits),
             moves=self._array(layout.Move, self._moves),
             operands=self._array(layout.Operand, self._operands),
@@ -136,6 +142,7 @@ class StepTable:
             tag_count=self.tag_count,
             sends_only=collective.sends_only(Spot(self.rank, 0, root)),
             cursors=ctypes.addressof(self._cursors),
+            times=self._keep((ctypes.c_int64 * (MAX_FRAMES * len(steps) if self._emulation else 0))()),
             requests=ctypes.addressof(self.requests),
             arguments=self._keep((layout.Argument * widest)()),
         )
@@ -194,15 +201,21 @@ class StepTable:
                 region = self._regions[staging.incoming[message]]
                 self._waits.append(layout.Wait(MESSAGE, region, self._requests[message], flow.rank_of(sender)))
             else:
-                self._waits.append(layout.Wait(FLAG, self._regions[staging.outgoing[sender]], 0, flow.rank_of(sender)))
+                self._waits.append(layout.Wait(FLAG, self._regions[staging.flags[message]], 0, flow.rank_of(sender)))
 
     def _add_sends(self, step: int) -> None:
-        flow, staging = self._flow, self._staging
-        for message in sorted(flow.sent(step), key=staging.crosses, reverse=True):  # the slower path first
-            peer = flow.rank_of(flow.receiver[message])
+        staging = self._staging
+        peers = dict(zip(self._flow.sent(step), (w for w in self._flow.steps[step].writes if isinstance(w, Peer))))
+        for message in sorted(peers, key=staging.crosses, reverse=True):  # the slower path first
+            peer = peers[message]
             if staging.crosses(message):
                 request = self._requests[message] = len(self._requests)
                 region = self._regions[staging.message_region(step)]
-                self._sends.append(layout.Transfer(peer, region, request, self._tags[message]))
+                send = layout.Transfer(peer.rank, region, request, self._tags[message])
             else:
-                self._sends.append(layout.Transfer(peer, self._regions[staging.outgoing[step]], NO_REQUEST))
+                send = layout.Transfer(peer.rank, self._regions[staging.flags[message]], NO_REQUEST)
+            if self._emulation:
+                holds, send.latency_ns = self._emulation.crossing(*peer)
+                send.first_hold, send.end_hold = len(self._holds), len(self._holds) + len(holds)
+                self._holds += holds
+            self._sends.append(send)

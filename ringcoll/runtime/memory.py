@@ -23,9 +23,13 @@ class Pool(NamedTuple):
 # Many small frames let a rank start call after call without asking whether the others have finished.
 SMALL = Pool(frames=16, bytes_per_rank=32 << 10)
 LARGE = Pool(frames=4, bytes_per_rank=1536 << 10)
-POOLS = (SMALL, LARGE)
 
 _STAGGER_BYTES = 5 * LINE_BYTES  # keeps the frames' flags out of one cache set
+
+
+def split_large(frames: int) -> Pool:
+    """The large pool's memory as another number of frames. Only for calls that begin with all ranks idle."""
+    return Pool(frames, LARGE.frames * LARGE.bytes_per_rank // frames - _STAGGER_BYTES)
 
 
 class _Offer(NamedTuple):
@@ -92,7 +96,8 @@ def address_of_mapping(mapping: mmap.mmap) -> int:
 class HostMemory:
     """Collective. `hosts[r]` numbers the memory of rank r, and `ranks` are those that share this one."""
 
-    def __init__(self, team: Team, shared: bool) -> None:
+    def __init__(self, team: Team, shared: bool, clocks: int = 0) -> None:
+        self._clocks = clocks  # of emulated links
         names: list[object] = [(member.host, member.machine) for member in team.members]
         mapping = None
         if shared and len(set(names)) < team.size:
@@ -117,11 +122,17 @@ class HostMemory:
     def desk_offset(self, rank: int) -> int:
         return LINE_BYTES + self.ranks.index(rank) * DESK_BYTES
 
+    def clock_address(self, index: int) -> int:
+        return self.address + self._size() - 8 * (index + 1)
+
     def frame_bytes(self, pool: Pool) -> int:
         return pool.bytes_per_rank * len(self.ranks) + _STAGGER_BYTES
 
     def pool_address(self, pool: Pool) -> int:
-        return self.address + self._size(POOLS[: POOLS.index(pool)])
+        """A pool that `split_large` made lies where the large one does."""
+        start = self.address + LINE_BYTES + len(self.ranks) * DESK_BYTES
+        return start if pool is SMALL else start + SMALL.frames * self.frame_bytes(SMALL)
 
-    def _size(self, pools: tuple[Pool, ...] = POOLS) -> int:
-        return LINE_BYTES + len(self.ranks) * DESK_BYTES + sum(p.frames * self.frame_bytes(p) for p in pools)
+    def _size(self) -> int:
+        pools = sum(pool.frames * self.frame_bytes(pool) for pool in (SMALL, LARGE))
+        return LINE_BYTES + len(self.ranks) * DESK_BYTES + pools + 8 * self._clocks

@@ -9,6 +9,7 @@ from ringcoll.algorithms.catalogue import schedule_for
 from ringcoll.errors import ScheduleError
 from ringcoll.kernels.operations import HALVES
 from ringcoll.runtime.binding import Plan
+from ringcoll.runtime.emulation import Emulation
 from ringcoll.runtime.lowering import MAX_FRAMES, StepTable
 from ringcoll.runtime.memory import HostMemory
 from ringcoll.runtime.signature import Signature
@@ -35,7 +36,10 @@ class Request(NamedTuple):
 
 
 class Planner:
-    def __init__(self, rank: int, memory: HostMemory, selector: Selector, tag_limit: int) -> None:
+    def __init__(
+        self, rank: int, memory: HostMemory, selector: Selector, tag_limit: int, emulation: Emulation | None
+    ) -> None:
+        self._emulation = emulation
         self._rank, self._memory, self._selector, self._tag_limit = rank, memory, selector, tag_limit
         self.plan = lru_cache(_PLANS)(self._plan)
         self._table = lru_cache(_TABLES)(self._lower)
@@ -56,14 +60,16 @@ class Planner:
             request.call, int(count), request.type, request.operation, request.root, hash(request.blocks),
             table.schedule.name, schedule=0,
         )  # fmt: skip
-        slicing = self._selector.slicing(table.schedule.name, size)
+        slicing = self._selector.slicing(table.schedule, size, paced=bool(self._emulation))
         return Plan(table, signature, request.item_bytes, blocks, slicing, self._memory)
 
     def _lower(self, algorithm: str | Builder, collective: str, root: int, widens: bool) -> StepTable:
         """Every schedule is proved here before it runs, built-in or not."""
         with bulk_allocation():
             proof = prove(schedule_for(algorithm, collective, self._selector.topology, root))
-            table = StepTable(Staging(proof, self._memory.hosts, widens), self._rank)
+            table = StepTable(
+                Staging(proof, self._memory.hosts, widens, bool(self._emulation)), self._rank, self._emulation
+            )
         if table.tag_count * MAX_FRAMES > self._tag_limit:
             raise ScheduleError(f"{table.schedule.name}: two ranks exchange more messages than this MPI has tags for")
         return table

@@ -37,7 +37,7 @@ class Staging:
     user's input, and a result of None is needed by no later step.
     """
 
-    def __init__(self, proof: Proof, hosts: Sequence[int], widens: bool) -> None:
+    def __init__(self, proof: Proof, hosts: Sequence[int], widens: bool, paced: bool = False) -> None:
         self.proof, self.flow, self.hosts, self.widens = proof, proof.flow, hosts, widens
         steps = len(self.flow.steps)
         self.regions: list[Region] = []
@@ -55,6 +55,14 @@ class Staging:
         for step in proof.order:
             if step not in self.relays and self.outgoing.get(step) not in self._sent_whole:
                 self._add_in_place(step)
+        # By message inside a host. One flag serves all of a step's, unless each has its own time of arrival.
+        self.flags = {
+            message: self.region(self.host_of(step))
+            if paced and message > self.flow.sent(step)[0]
+            else self.outgoing[step]
+            for message, step in enumerate(self.flow.sender)
+            if not self.crosses(message)
+        }
         for region in self.regions:
             region.slots = [slot for slot in region.slots if slot.inside is None]
 

@@ -6,6 +6,7 @@ from fractions import Fraction
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from oracle import ALL_REDUCES
 
 from ringcoll import ScheduleError
 from ringcoll.algorithms.catalogue import applicable, schedule_for
@@ -100,9 +101,7 @@ def mutants(schedule, chance):
                 yield replace(schedule, programs=(*schedule.programs[:rank], steps, *schedule.programs[rank + 1 :]))
 
 
-@pytest.mark.parametrize(
-    "name", ["ring", "ibing", "dual_ring", "tree", "hierarchical", "halving", "direct", "one_shot"]
-)
+@pytest.mark.parametrize("name", ALL_REDUCES[:-1])
 def test_the_verifier_objects_to_a_mutation_unless_the_result_is_still_right(name):
     schedule = schedule_for(name, "all_reduce", parse_spec("hbd:2+2" if len(name) % 2 else "hbd:3+2"))
     assert still_all_reduces(schedule)

@@ -1,0 +1,29 @@
+"""Rails: siblings reduce pairwise, then each die rings its share with the same die of the other packages."""
+
+from ringcoll.algorithms import ring
+from ringcoll.schedule import Group, Program, Span
+from ringcoll.topology import Topology
+
+
+def _packages(topology: Topology, ranks: tuple[int, ...]) -> list[list[int]]:
+    packages: dict[tuple[int, ...], list[int]] = {}
+    for rank in ranks:
+        packages.setdefault(topology.domains[rank], []).append(rank)
+    return list(packages.values())
+
+
+def unmet(collective: str, topology: Topology) -> str | None:
+    sizes = [len(package) for package in _packages(topology, topology.ring)]
+    if len(sizes) < 2 or sizes[0] < 2 or len(set(sizes)) > 1:
+        return "needs several packages or domains of one size, such as dies:8x2"
+    return None
+
+
+def all_reduce(program: Program, group: Group, data: Span) -> None:
+    """The three phases are lanes, so the die links and the ports work at once on successive slices."""
+    packages = _packages(program.topology, group.ranks)
+    siblings = group.subgroup(next(package for package in packages if program.rank in package))
+    rail = group.subgroup(package[siblings.index] for package in packages)
+    ring.reduce_scatter(program.lane(), siblings, data)
+    ring.all_reduce(program.lane(), rail, data.split(siblings.size)[siblings.index])
+    ring.all_gather(program.lane(), siblings.on_channel(group.channel + 1), data)

@@ -1,0 +1,56 @@
+"""Every algorithm on every kind of fabric, on 8 ranks, with and without emulation."""
+
+import time
+
+import numpy as np
+import pytest
+from oracle import assert_equal, inputs, reduced
+
+import ringcoll
+from ringcoll.algorithms.catalogue import applicable
+from ringcoll.simulate import lower_bound
+from ringcoll.topology.mapper import load_topology
+
+SPECS = ["ring:8", "dies:4x2", "equimesh:2x4", "hbd:4+3+1"]
+
+
+@pytest.mark.parametrize("emulate", [False, True])
+@pytest.mark.parametrize("spec", SPECS)
+def test_results(spec, emulate):
+    arrays, topology = inputs(8, (24, 1001), np.float16), load_topology(spec)
+    with ringcoll.Communicator(topology=spec, emulate=emulate) as comm:
+        x = arrays[comm.rank]
+        for collective, expected in [
+            ("all_reduce", reduced(arrays)),
+            ("reduce_scatter", np.split(reduced(arrays), 8)[comm.rank]),
+            ("all_gather", np.concatenate(arrays)),
+        ]:
+            for algorithm in [*applicable(collective, topology), "auto"]:
+                assert_equal(getattr(comm, collective)(x.copy(), algorithm=algorithm), expected, algorithm)
+
+
+@pytest.mark.parametrize("algorithm", ["ibing", "tree", "one_shot"])
+def test_emulated_data_cannot_outrun_the_links(algorithm, everyones):
+    """Only a floor is checked, as a busy machine may always be later. The buffer needs several rounds."""
+    x = np.ones(8 << 20, np.uint8)
+    with ringcoll.Communicator(topology="ring:8", emulate=True) as comm:
+        comm.all_reduce(x[:1], algorithm=algorithm)
+        start = time.monotonic()
+        comm.all_reduce(x, algorithm=algorithm)
+        end = time.monotonic()
+        seconds = (max(everyones(end)) - min(everyones(start))) / comm.stats()["time_scale"]
+    assert seconds >= lower_bound("all_reduce", load_topology("ring:8"), x.nbytes)
+    assert (x[1:] == 8).all()
+
+
+def test_auto_uses_the_topology():
+    for spec, winners in [("ring:8", {"ibing", "dual_ring", "xtree"}), ("hbd:2x4", {"hierarchical", "rail"})]:
+        with ringcoll.Communicator(topology=spec) as comm:
+            comm.all_reduce(np.ones(1 << 20))
+            assert comm.stats()["algorithm"] in winners
+
+
+def test_emulation_needs_shared_memory(monkeypatch):
+    monkeypatch.setenv("RINGCOLL_TRANSPORT", "mpi")
+    with pytest.raises(ringcoll.TopologyError, match="one host"):
+        ringcoll.Communicator(topology="ring:8", emulate=True)

@@ -1,0 +1,83 @@
+"""The simulator and the bounds against closed forms."""
+
+import json
+
+import pytest
+
+from ringcoll.algorithms.catalogue import applicable, schedule_for
+from ringcoll.cli import main
+from ringcoll.schedule.collectives import COLLECTIVES
+from ringcoll.simulate import Simulator, count_rounds, lower_bound, simulate
+from ringcoll.topology.mapper import load_topology
+
+M, B, LATENCY = 1 << 28, 50 * 2**30, 0.5e-6
+DIES = "dies:8x2,bw=196GB/s,die_bw=270GB/s"
+
+
+def seconds(algorithm, spec, size=M, collective="all_reduce"):
+    topology = load_topology(spec)
+    return simulate(schedule_for(algorithm, collective, topology), topology, size).seconds
+
+
+def test_rings_take_their_steps():
+    step = M / 16 / B + LATENCY
+    assert seconds("ring", "ring:16") == pytest.approx(30 * step) == seconds("ring", "switch:16")
+    assert seconds("ibing", "ring:16") == pytest.approx(15 * step)
+    ring = load_topology("ring:16")
+    assert [count_rounds(schedule_for(name, "all_reduce", ring), ring) for name in ("ring", "ibing")] == [30, 15]
+
+
+def test_through_one_port_ibing_saves_only_latency():
+    assert seconds("ibing", "switch:16") == pytest.approx(30 * M / 16 / B, rel=0.01)
+    assert seconds("ibing", "switch:16", 16) == pytest.approx(15 * LATENCY, rel=0.01)
+
+
+def test_dies():
+    rates = [M / seconds(name, DIES) / 1e9 for name in ("ring", "dual_ring", "rail")]
+    assert rates[:2] == pytest.approx([196 * 16 / 30, 2 * 196 * 16 / 30], rel=0.01)
+    assert rates[1] < rates[2] <= M / lower_bound("all_reduce", load_topology(DIES), M) / 1e9 == pytest.approx(224)
+    assert seconds("rail", DIES, 16 << 20) < seconds("dual_ring", DIES, 16 << 20)
+
+
+def test_the_hierarchy_overlaps_its_phases():
+    across = 2 * 3 / 16 * M / (B / 8)
+    assert across < seconds("hierarchical", "hbd:4x4") < 1.1 * across < seconds("ring", "hbd:4x4") / 2
+
+
+def test_partial_sums_of_16_bit_floats_are_twice_as_wide():
+    ring = load_topology("ring:8,lat=0")
+    wide = Simulator(schedule_for("ring", "all_reduce", ring), ring, widens=True).predict(M).seconds
+    assert wide == pytest.approx((1 + 2 * 6 + 7) * M / 8 / B)
+
+
+@pytest.mark.parametrize(
+    ("collective", "spec", "buffers"),
+    [
+        ("all_reduce", "mesh:4x4", 0.625),
+        ("all_reduce", "torus:4x4", 30 / 64),
+        ("all_reduce", "hbd:4x4", 3),
+        ("all_reduce", "hbd:6+5+3+2", 4),
+        ("all_gather", "mesh:4x4", 15 / 32),
+        ("reduce_scatter", "switch:16", 15 / 16),
+    ],
+)
+def test_bounds(collective, spec, buffers):
+    assert lower_bound(collective, load_topology(spec), M) == pytest.approx(buffers * M / B, rel=1e-5)
+
+
+@pytest.mark.parametrize("spec", ["ring:2", "ring:5", "switch:6", "dies:3x2", "mesh:3x3", "equimesh:3x4", "hbd:4+2+1"])
+def test_no_prediction_beats_its_bound(spec):
+    topology = load_topology(spec)
+    for collective in COLLECTIVES:
+        for name in applicable(collective, topology):
+            simulator = Simulator(schedule_for(name, collective, topology), topology)
+            for size in (0, 1 << 12, 1 << 26):
+                bound = lower_bound(collective, topology, size)
+                assert simulator.predict(size).seconds >= bound * (1 - 1e-9) > 0, (collective, name, size)
+
+
+def test_the_command(capsys):
+    assert main(["simulate", "--topology", "ring:16", "--algorithm", "ibing,auto", "--bytes", "256M", "--json"]) == 0
+    ibing, auto = json.loads(capsys.readouterr().out)["results"]
+    assert (ibing["algorithm"], ibing["bytes"], ibing["steps"]) == ("ibing", M, 15)
+    assert ibing["bound_seconds"] <= auto["seconds"] <= 1.03 * ibing["seconds"]
