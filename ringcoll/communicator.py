@@ -28,7 +28,8 @@ class Communicator:
     """Collectives on the ranks of `mpi_comm`, by default `MPI.COMM_WORLD`. All of them must make it.
 
     `topology` is a spec such as "hbd:4x4", or a TOML file; without one the hosts are discovered.
-    With `emulate`, data moves at the pace of that fabric's links. A call that makes no progress for `timeout` seconds raises `CollectiveTimeout`.
+    With `emulate`, data moves at the pace of that fabric's links. A call that makes no progress
+    for `timeout` seconds raises `CollectiveTimeout`.
     """
 
     rank: int
@@ -171,13 +172,18 @@ def _agreed_topology(team: Team, settings: Settings) -> Topology:
         topology = load_topology(settings.topology, team.hosts)
     except TopologyError as error:
         problem = error
-    views = team.share((settings, problem))
+    # Each rank reads a topology file itself, and two hosts may have different files at one path.
+    shape = hash((topology.links, topology.domains, topology.ring)) if topology else 0
+    views = team.share((settings, problem, shape))
     for field in ("topology", "emulate", "transport", "algorithm"):
-        values = {rank: getattr(theirs, field) for rank, (theirs, _) in enumerate(views)}
+        values = {rank: getattr(theirs, field) for rank, (theirs, *_) in enumerate(views)}
         if len(set(values.values())) > 1:
             raise team.disagreement("Communicator()", field, values)
-    for _, problem in views:
+    for _, problem, _ in views:
         if problem:
             raise problem
+    if len({view[2] for view in views}) > 1:
+        contents = {rank: f"contents {view[2] & 0xFFFFFF:06x}" for rank, view in enumerate(views)}
+        raise team.disagreement("Communicator()", f"topology {settings.topology}", contents)
     assert topology
     return topology

@@ -83,7 +83,7 @@ def measure(work: Workload, algorithms: dict[str, Any], effort: Effort) -> list[
         Result(
             collective.name, name, comm._topology.spec, work.bytes, work.count, work.dtype.name, op, root, ran[name],
             timing((name, True)), timing((name, False)) if False in placements else None,
-            comm._settings.emulate, _predict(work, ran[name] if algorithms[name] == "auto" else algorithms[name]), scale,
+            comm._settings.emulate, _predict(work, ran[name] if name == "auto" else algorithms[name]), scale,
         )
         for name in algorithms
     ]  # fmt: skip

@@ -50,14 +50,12 @@ class Emulation:
 
     def crossing(self, peer: int, channel: int) -> tuple[list[layout.Hold], int]:
         """What a message to this peer holds, and its latency in nanoseconds of the wall clock."""
-        links, ports = self.topology.links, self.topology.ports
-        holds, latency = [], 0.0
-        for index in self._router.route(self._rank, peer, channel):
-            link = links[index]
-            latency += link.latency_seconds
-            for clock, limit in ((index, link), *((len(links) + port, ports[port]) for port in link.ports)):
-                fs_per_byte = round(self.scale / limit.bytes_per_second * 1e15)
-                holds.append(layout.Hold(self._memory.clock_address(clock), fs_per_byte))
+        route = self._router.route(self._rank, peer, channel)
+        holds = [
+            layout.Hold(self._memory.clock_address(index), round(self.scale / rate * 1e15))
+            for index, rate in self.topology.resources(route)
+        ]
+        latency = sum(self.topology.links[link].latency_seconds for link in route)
         return holds, round(latency * self.scale * 1e9)
 
     def warn_if_behind(self, state: layout.State) -> None:

@@ -50,12 +50,10 @@ class Simulator:
     def predict(self, size_bytes: int) -> Prediction:
         """The time for a whole buffer of this size."""
         pipeline = pipeline_for(self.schedule, self.topology, size_bytes)
-        links, ports = self.topology.links, self.topology.ports
-        rates = [resource.bytes_per_second for resource in (*links, *ports)]
+        links, slice_bytes = self.topology.links, size_bytes / pipeline.slices
         paths = []
         for route in self.routes:
-            held = [*route, *(len(links) + port for link in route for port in links[link].ports)]
-            holds = tuple((index, size_bytes / pipeline.slices / rates[index]) for index in held)
+            holds = tuple((index, slice_bytes / rate) for index, rate in self.topology.resources(route))
             paths.append(_Path(holds, sum(links[link].latency_seconds for link in route)))
         return Prediction(max(self._run(paths, self.shares, pipeline), default=0.0), pipeline.slices)
 
@@ -120,7 +118,7 @@ class Simulator:
             self._waits[step] += len(needs)
             for other in needs:
                 self._followers[other].append(step)
-        starts = {}
+        starts: dict[int, int] = {}
         for step, previous in enumerate(flow.previous):
             starts[step] = starts.pop(previous, step)
             if previous != NONE:

@@ -45,6 +45,12 @@ class Topology:
     def size(self) -> int:
         return len(self.domains)
 
+    def resources(self, route: Sequence[int]) -> list[tuple[int, float]]:
+        """The links of a route and their ports, each with its rate. Ports are numbered after all links."""
+        links, ports = self.links, self.ports
+        held = [(link, links[link].bytes_per_second) for link in route]
+        return held + [(len(links) + p, ports[p].bytes_per_second) for link in route for p in links[link].ports]
+
 
 def hops(ring: Sequence[int]) -> list[tuple[int, int]]:
     """Each member of a ring with the next one. A ring of one has no hops."""
