@@ -42,6 +42,7 @@ else:
 class Lane(Record):
     first_step: int
     end_step: int
+    front: int = 0  # on emulated links, the oldest slice that it has not finished
 
 
 class Step(Record):
@@ -155,6 +156,7 @@ class Plan(Record):
     fold: int
     divisor: int
     brief: int  # so short that releasing the interpreter's lock would cost more than it gives
+    slowdown: int = 0  # stretches the times of emulated links
 
 
 SIGNATURE_WORDS = 14

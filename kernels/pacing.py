@@ -50,6 +50,15 @@ def _start_round(state: Any, plan: Any, table: Any) -> bool:
 
 
 @compiled
+def _front(state: Any, plan: Any, table: Any, lane: int) -> int:
+    row = lane_at(table.lanes, lane)
+    row.front = max(row.front, state.finished)
+    while row.front < state.started and cursors_of(plan, table, row.front)[lane] == row.end_step:
+        row.front += 1
+    return row.front
+
+
+@compiled
 def _due(state: Any, plan: Any, table: Any, number: int, lane: int) -> int:
     """When the lane's next step may fire, or _NEVER if that is not known yet."""
     bounds, row = lane_at(table.lanes, lane), cursors_of(plan, table, number)[lane]
@@ -60,10 +69,8 @@ def _due(state: Any, plan: Any, table: Any, number: int, lane: int) -> int:
         due = times[row - 1]
     elif ahead < state.finished:
         due = state.round_start_ns
-    elif cursors_of(plan, table, ahead)[lane] == bounds.end_step:
-        due = _times_of(plan, table, ahead)[bounds.end_step - 1]
     else:
-        return _NEVER
+        due = _times_of(plan, table, ahead)[bounds.end_step - 1]
     step = step_at(table.steps, row)
     for index in range(step.first_wait, step.end_wait):
         wait = wait_at(table.waits, index)
@@ -91,17 +98,16 @@ def _book(state: Any, plan: Any, table: Any, number: int, step: Any, due: int) -
         passed = due
         for position in range(send.first_hold, send.end_hold):
             hold = hold_at(table.holds, position)
-            passed = max(passed, _occupy(hold.clock, due, size * hold.fs_per_byte // _FS_PER_NS))
-        arrival = passed + send.latency_ns * plan.window // plan.slices
+            passed = max(passed, _occupy(hold.clock, due, size * hold.fs_per_byte // _FS_PER_NS * plan.slowdown))
+        arrival = passed + send.latency_ns * plan.slowdown * plan.window // plan.slices
         header_at(header_of(plan, number, send.region), 0).note = arrival
 
 
 @compiled
 def _end_round(state: Any, plan: Any, table: Any) -> bool:
-    for number in range(state.finished, state.started):
-        for lane in range(table.lane_count):
-            if cursors_of(plan, table, number)[lane] < lane_at(table.lanes, lane).end_step:
-                return False
+    for lane in range(table.lane_count):
+        if lane_at(table.lanes, lane).front < state.started:
+            return False
     _round_end(state.desk, state.round)[0] = state.clock_ns
     state.finished = state.started
     store_release(state.desk, state.finished)
@@ -119,10 +125,11 @@ def paced_sweep(state: Any, plan: Any, table: Any) -> bool:
     if state.started == state.finished:
         return _start_round(state, plan, table)
     first, first_number, first_lane = _NEVER, 0, 0
-    for number in range(state.finished, state.started):
-        for lane in range(table.lane_count):
+    for lane in range(table.lane_count):
+        front = _front(state, plan, table, lane)
+        for number in range(front, min(state.started, front + plan.lane_window)):
             due = _due(state, plan, table, number, lane)
-            if due < first:
+            if due < first or (due == first and number < first_number):
                 first, first_number, first_lane = due, number, lane
     if first == _NEVER:
         return _end_round(state, plan, table)

@@ -69,6 +69,7 @@ class Communicator:
             engine.close("could not emulate")
             raise
         self._quick = engine.quick
+        self._time_scale = self._emulation.scale if self._emulation else 1.0
         crowding = max(map(team.ranks_per_core, {m.machine: r for r, m in enumerate(team.members)}.values()))
         selector = Selector(topology, len(set(engine.memory.hosts)), crowding)
         self._planner = Planner(team.rank, engine.memory, selector, engine.state.tag_limit, self._emulation)
@@ -103,12 +104,11 @@ class Communicator:
     def stats(self) -> dict[str, Any]:
         """`algorithm` is the last one run. `bytes_to` is the payload sent so far, by peer rank.
 
-        `time_scale` is the wall-clock seconds that one second of an emulated fabric takes.
+        `time_scale` is the wall-clock seconds that one second of an emulated fabric took in the last call.
         """
         last = self._engine.last_signature()
         sent = dict(enumerate(self._engine.bytes_to.tolist()))
-        scale = self._emulation.scale if self._emulation else 1.0
-        return {"algorithm": last.algorithm if last else None, "bytes_to": sent, "time_scale": scale}
+        return {"algorithm": last.algorithm if last else None, "bytes_to": sent, "time_scale": self._time_scale}
 
     def close(self) -> None:
         """Free everything. Safe to call twice, and optional at exit."""
@@ -148,6 +148,7 @@ class Communicator:
         if self._run(plan, call) and memo and not self._emulation:
             self._engine.remember(plan, *memo)
         if self._emulation:
+            self._time_scale = self._emulation.scale * plan.record.slowdown
             self._emulation.warn_if_behind(self._engine.state)
         return call.result
 

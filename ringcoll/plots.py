@@ -53,7 +53,7 @@ def save_bandwidth_plot(path: Path, kind: str, panels: list[Panel]) -> None:
             points = sorted((size, size / seconds / 1e9) for size, seconds in curve.seconds.items() if size and seconds)
             style = _STYLES.get(curve.label, {"marker": _MARKERS[index % len(_MARKERS)]})
             axes.plot([x for x, _ in points], [y for _, y in points], label=plain(curve.label), markersize=4, **style)
-        axes.set_xscale("log", base=2)
+        axes.set_xscale("log", base=32)
         axes.xaxis.set_major_formatter(lambda size, _: format_size(int(size)))
         axes.set_ylim(bottom=0)
         axes.set(xlabel="buffer", ylabel=f"{kind} GB/s (buffer over time)")

@@ -39,9 +39,7 @@ class Hop(NamedTuple):
 def hops_between(topology: Topology, ranks: tuple[int, ...]) -> list[Hop]:
     """Every hop among these ranks. Ports are numbered after the links."""
     links, router, members = topology.links, Router(topology), set(ranks)
-    rates = [link.bytes_per_second for link in links] + [port.bytes_per_second for port in topology.ports]
     fastest = max(link.bytes_per_second for link in links)
-    ticks = [max(1, round(TICKS * fastest / rate)) for rate in rates]
     parallel = Counter((link.source, link.target) for link in links)
     hops = []
     for source, sender in enumerate(ranks):
@@ -50,10 +48,9 @@ def hops_between(topology: Topology, ranks: tuple[int, ...]) -> list[Hop]:
             for way in range(ways):
                 route = router.route(sender, receiver, way)
                 if members.isdisjoint(links[link].source for link in route[1:]):
-                    held = [*route, *(len(links) + port for link in route for port in links[link].ports)]
                     holds = Counter[int]()
-                    for resource in held:
-                        holds[resource] += ticks[resource]
+                    for resource, rate in topology.resources(route):
+                        holds[resource] += max(1, round(TICKS * fastest / rate))
                     hops.append(Hop(source, target, way, ways, route, tuple(holds.items())))
     return hops
 

@@ -92,7 +92,8 @@ def _run(options: argparse.Namespace) -> int:
         print(f"# ringcoll {options.collective}: {team.size} ranks on {len(set(team.hosts))} host(s), with {library}")
         print(f"# topology {results[0].topology}; {crowding:.3g} rank(s) a core")
         if options.emulate:
-            print(f"# emulated: the clock runs {results[0].time_scale:,.0f} times slower; times are the fabric's own")
+            scale = min(result.time_scale for result in results)
+            print(f"# emulated: the clock runs at least {scale:,.0f} times slower; times are the fabric's own")
         report.print_columns(results)
         report.print_summary(results)
         if crowding > 1 and any(result.algorithm == "mpi" for result in results):

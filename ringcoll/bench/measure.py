@@ -51,7 +51,7 @@ def measure(work: Workload, algorithms: dict[str, Any], effort: Effort) -> list[
     placements = (False, True) if effort.out_of_place and collective.name != "broadcast" else (True,)
     cases = [(name, in_place) for name in algorithms for in_place in placements]
     wrong: dict[tuple[str, bool], int | None] = {}
-    batch, ran = {}, {}
+    batch, ran, scale = {}, {}, {}
     calls = {case: work.call(algorithms[case[0]], case[1]) for case in cases}
     for case, call in calls.items():
         name, in_place = case
@@ -60,21 +60,19 @@ def measure(work: Workload, algorithms: dict[str, Any], effort: Effort) -> list[
         work.clear()
         for _ in range(effort.warm_ups):
             call()
+        if name != "mpi" and not (effort.checks or effort.warm_ups):
+            call()
+        ran[name] = comm.stats()["algorithm"] if name == "auto" else name
+        scale[name] = comm.stats()["time_scale"]
         batch[case] = _batches(comm, call, effort)
     times: dict[tuple[str, bool], list[float]] = {case: [] for case in cases}
     for turn in range(effort.rounds):
         for case, call in calls.items():
             if turn < len(batch[case]):
                 times[case].append(time_calls(comm, call, batch[case][turn]))
-    for name, algorithm in algorithms.items():
-        if algorithm == "auto":
-            calls[name, True]()
-        ran[name] = comm.stats()["algorithm"] if algorithm == "auto" else name
-
-    scale = comm.stats()["time_scale"]
 
     def timing(case: tuple[str, bool]) -> Timing:
-        seconds = statistics.median(times[case]) / scale
+        seconds = statistics.median(times[case]) / scale[case[0]]
         algbw = work.bytes / seconds / 1e9
         return Timing(seconds, algbw, algbw * bus_factor(collective.name, comm.size), wrong[case])
 
@@ -83,7 +81,7 @@ def measure(work: Workload, algorithms: dict[str, Any], effort: Effort) -> list[
         Result(
             collective.name, name, comm._topology.spec, work.bytes, work.count, work.dtype.name, op, root, ran[name],
             timing((name, True)), timing((name, False)) if False in placements else None,
-            comm._settings.emulate, _predict(work, ran[name] if name == "auto" else algorithms[name]), scale,
+            comm._settings.emulate, _predict(work, ran[name] if name == "auto" else algorithms[name]), scale[name],
         )
         for name in algorithms
     ]  # fmt: skip

@@ -1,5 +1,6 @@
 """Sets up emulated links: their shared clocks, and how much slower than the fabric they run."""
 
+import math
 import time
 
 import numpy as np
@@ -13,6 +14,7 @@ from ringcoll.topology.routes import Router
 
 _HEADROOM = 5  # the host copies this many times faster than all emulated links together
 _SHORTEST_HOP_SECONDS = 50e-6  # of wall time: about what it takes a rank without a core to notice a flag
+_STEP_SECONDS = 8e-6  # what a message costs the host, besides its bytes
 _TOLERATED_LATENESS = 0.1
 
 
@@ -44,9 +46,15 @@ class Emulation:
         self._router = Router(topology)
         self._warned = False
         host_rate = team.share(copy_rate() if team.rank == 0 else None)[0]
-        fabric_rate = sum(link.bytes_per_second for link in topology.links if link.source < topology.size)
+        self._fabric_rate = fabric_rate = sum(
+            link.bytes_per_second for link in topology.links if link.source < topology.size
+        )
         latency = max((link.latency_seconds for link in topology.links), default=0)
         self.scale = max(1.0, _HEADROOM * fabric_rate / host_rate, _SHORTEST_HOP_SECONDS / max(latency, 0.5e-6))
+
+    def slowdown(self, message_bytes: float) -> int:
+        """How much slower again a pipeline must run, if its messages are so small that their number is the limit."""
+        return math.ceil(self._fabric_rate / self.scale * _STEP_SECONDS / max(message_bytes, 1))
 
     def crossing(self, peer: int, channel: int) -> tuple[list[layout.Hold], int]:
         """What a message to this peer holds, and its latency in nanoseconds of the wall clock."""

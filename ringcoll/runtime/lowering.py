@@ -35,6 +35,8 @@ class StepTable:
         self.grid, self.schedule = staging.flow.grid, staging.flow.schedule
         self.fingerprint = self._fingerprint()
         self.chunk_bounds = self._chunk_bounds()
+        widths = [len(staging.proof.results[step]) for step in self._flow.sender]
+        self.mean_message = sum(widths) / max(len(widths), 1) / self.grid.chunks  # as a share of a slice
         self._measure_hosts()
         self._waits: list[layout.Wait] = []
         self._moves: list[layout.Move] = []

@@ -61,7 +61,11 @@ class Planner:
             table.schedule.name, schedule=0,
         )  # fmt: skip
         slicing = self._selector.slicing(table.schedule, size, paced=bool(self._emulation))
-        return Plan(table, signature, request.item_bytes, blocks, slicing, self._memory)
+        plan = Plan(table, signature, request.item_bytes, blocks, slicing, self._memory)
+        if self._emulation:
+            message_bytes = size * table.mean_message / plan.slices
+            plan.record.slowdown = self._emulation.slowdown(message_bytes) if slicing.window > 1 else 1
+        return plan
 
     def _lower(self, algorithm: str | Builder, collective: str, root: int, widens: bool) -> StepTable:
         """Every schedule is proved here before it runs, built-in or not."""
