@@ -12,6 +12,7 @@ _COMMANDS = {
     "verify": "prove a schedule",
     "simulate": "predict times on a fabric",
     "map": "place ranks on a fabric",
+    "faults": "replay node faults against fabric designs",
 }
 
 

@@ -9,13 +9,17 @@ MAX_LINKS = 1_000_000
 
 
 class Link(NamedTuple):
-    """One direction of a cable. Its traffic also counts against each of the shared `ports`."""
+    """One direction of a cable. Its traffic also counts against each of the shared `ports`.
+
+    A link with `switch_seconds` is dark: it carries only messages that ask for it, and each first waits that long.
+    """
 
     source: int
     target: int
     bytes_per_second: float
     latency_seconds: float
     ports: tuple[int, ...] = ()
+    switch_seconds: float = 0.0
 
 
 class Port(NamedTuple):
@@ -31,6 +35,7 @@ class Topology:
 
     `domains[r]` lists the domains round rank r, outermost first; all ranks have equally many.
     `ring` visits every rank, along physical links where it can.
+    `order` has the ranks in the fabric's own numbering of its devices, or is empty if that is rank order.
     """
 
     spec: str
@@ -40,6 +45,7 @@ class Topology:
     domains: tuple[tuple[int, ...], ...] = field(repr=False)
     ring: tuple[int, ...] = field(repr=False)
     ports: tuple[Port, ...] = field(default=(), repr=False)
+    order: tuple[int, ...] = field(default=(), repr=False)
 
     @property
     def size(self) -> int:
