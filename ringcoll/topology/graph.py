@@ -29,6 +29,41 @@ class Port(NamedTuple):
     bytes_per_second: float
 
 
+@dataclass(frozen=True)
+class OpticalDomain:
+    """A circle of `nodes` nodes, each cabled to its `k` neighbours on either side through optical switches.
+
+    `devices` has each healthy device as its node and its number in that node, in the order of `Topology.nodes`.
+    `binary` adds cables at the distances 1, 2, 4 and so on.
+    """
+
+    nodes: int
+    per_node: int
+    k: int
+    devices: tuple[tuple[int, int], ...] = field(repr=False)
+    bytes_per_second: float
+    latency_seconds: float
+    switch_seconds: float
+    binary: bool = False
+
+    @property
+    def healthy(self) -> list[int]:
+        """The nodes that have a healthy device."""
+        return sorted({node for node, _ in self.devices})
+
+    @property
+    def failed(self) -> list[int]:
+        return sorted(set(range(self.nodes)).difference(self.healthy))
+
+    def reaches(self, node: int, later: int) -> bool:
+        """Whether `later` is at most `k` nodes further round the circle."""
+        return (later - node) % self.nodes <= self.k
+
+    @staticmethod
+    def name(device: tuple[int, int]) -> str:
+        return f"node{device[0]}.device{device[1]}"
+
+
 @dataclass(frozen=True, eq=False)
 class Topology:
     """Nodes 0 to `size - 1` are the devices, and device r holds rank r. The rest are switches.
@@ -36,6 +71,7 @@ class Topology:
     `domains[r]` lists the domains round rank r, outermost first; all ranks have equally many.
     `ring` visits every rank, along physical links where it can.
     `order` has the ranks in the fabric's own numbering of its devices, or is empty if that is rank order.
+    `optical` is what a `khop` fabric was lit from.
     """
 
     spec: str
@@ -46,6 +82,7 @@ class Topology:
     ring: tuple[int, ...] = field(repr=False)
     ports: tuple[Port, ...] = field(default=(), repr=False)
     order: tuple[int, ...] = field(default=(), repr=False)
+    optical: OpticalDomain | None = field(default=None, repr=False)
 
     @property
     def size(self) -> int:

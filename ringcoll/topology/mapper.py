@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ringcoll.errors import TopologyError
 from ringcoll.topology.graph import Topology, hops
+from ringcoll.topology.khop import khop
 from ringcoll.topology.specs import is_spec, parse_spec
 
 
@@ -37,13 +38,39 @@ def restrict(topology: Topology, ranks: Sequence[int]) -> Topology:
         return topology
     order = [*ranks, *(node for node in range(len(topology.nodes)) if node not in chosen)]
     label = {node: index for index, node in enumerate(order)}
+    numbering = tuple(label[rank] for rank in topology.order or range(topology.size) if rank in chosen)
+    if optical := topology.optical:
+        optical = replace(optical, devices=tuple(optical.devices[node] for node in order))
     return replace(
         topology,
         nodes=tuple(topology.nodes[node] for node in order),
         links=tuple(link._replace(source=label[link.source], target=label[link.target]) for link in topology.links),
         domains=tuple(topology.domains[rank] for rank in ranks),
         ring=tuple(label[rank] for rank in topology.ring if rank in chosen),
+        order=() if numbering == tuple(range(len(ranks))) else numbering,
+        optical=optical,
     )
+
+
+def without(topology: Topology, ranks: Iterable[int]) -> Topology:
+    """The fabric of the survivors, in rank order, after `ranks` fail.
+
+    A `khop` fabric lights new links round them, and gives up its binary cabling. On others they stay as relays.
+    """
+    failed = set(ranks)
+    if not failed < set(range(topology.size)):
+        raise ValueError(f"give ranks from 0 to {topology.size - 1}, and leave at least one, not {sorted(failed)}")
+    survivors = [rank for rank in range(topology.size) if rank not in failed]
+    optical = topology.optical
+    if optical is None or not failed:
+        return restrict(topology, survivors)
+    devices = sorted(device for node, device in enumerate(optical.devices) if node not in failed)
+    try:
+        relit = khop(topology.spec, replace(optical, devices=tuple(devices), binary=False))
+    except ValueError as error:
+        raise TopologyError(f"topology {topology.spec!r} without ranks {sorted(failed)}: {error}") from None
+    label = {device: node for node, device in enumerate(devices)}
+    return restrict(relit, [label[optical.devices[rank]] for rank in survivors])
 
 
 def place(topology: Topology, hosts: Sequence[str]) -> list[int]:

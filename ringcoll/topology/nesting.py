@@ -22,8 +22,9 @@ def nest(outer: Topology, inner: Topology, shared: bool = False) -> Topology:
         label = [*range(copy * inner.size, (copy + 1) * inner.size)]
         label += range(len(nodes), len(nodes) + len(inner.nodes) - inner.size)
         nodes += [f"{prefix}.{name}" for name in inner.nodes[inner.size :]]
-        for source, target, rate, latency, used in inner.links:
-            links.append(Link(label[source], label[target], rate, latency, tuple(len(ports) + port for port in used)))
+        for link in inner.links:
+            used = tuple(len(ports) + port for port in link.ports)
+            links.append(link._replace(source=label[link.source], target=label[link.target], ports=used))
         ports += [port._replace(name=f"{prefix}.{port.name}") for port in inner.ports]
     domains, ring = _domains(outer, inner), _ring(outer, inner)
     return Topology(outer.spec, "nested", tuple(nodes), tuple(links), domains, ring, tuple(ports))
@@ -34,12 +35,13 @@ def _outer_links(outer: Topology, members: int, shared: bool) -> tuple[list[Link
         return node * members + member if node < outer.size else node + outer.size * (members - 1)
 
     links, ports = [], list(outer.ports)
-    for source, target, rate, latency, used in outer.links:
+    for source, target, rate, latency, used, switch_seconds in outer.links:
         copies = members if min(source, target) < outer.size else 1
         if shared and copies > 1:
             used += (len(ports),)
             ports.append(Port(f"{outer.nodes[source]}>{outer.nodes[target]}", rate))
-        links += [Link(label(source, member), label(target, member), rate, latency, used) for member in range(copies)]
+        for member in range(copies):
+            links.append(Link(label(source, member), label(target, member), rate, latency, used, switch_seconds))
     return links, ports
 
 
@@ -55,8 +57,8 @@ def _domains(outer: Topology, inner: Topology) -> tuple[tuple[int, ...], ...]:
 
 def _ring(outer: Topology, inner: Topology) -> tuple[int, ...]:
     """Where cables join the copies, every second one runs backwards, so that it starts at the device the last left."""
-    cabled = {link[:2] for link in outer.links}.issuperset(hops(outer.ring))
-    arcs = {link[:2] for link in inner.links}
+    cabled = {link[:2] for link in outer.links if not link.switch_seconds}.issuperset(hops(outer.ring))
+    arcs = {link[:2] for link in inner.links if not link.switch_seconds}
     turn = cabled and all(hop[::-1] in arcs for hop in hops(inner.ring) if hop in arcs)
     return tuple(
         copy * inner.size + member

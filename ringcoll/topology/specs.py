@@ -5,15 +5,21 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TypeVar
 
 from ringcoll.errors import TopologyError
 from ringcoll.topology import grids, kinds
-from ringcoll.topology.graph import MAX_DEVICES, Topology
+from ringcoll.topology.graph import MAX_DEVICES, OpticalDomain, Topology
+from ringcoll.topology.khop import khop
 from ringcoll.topology.kinds import Wire
 from ringcoll.units import parse_rate, parse_time
 
 DEFAULT_WIRE = Wire(50 * 2.0**30, 0.5e-6)
-MAX_DIES = 16  # in a package; every pair has a cable
+DEFAULT_K = 2
+DEFAULT_SWITCH_SECONDS = 70e-6
+MAX_DIES = 16  # in a package or an optical node; every pair has a cable
+
+T = TypeVar("T")
 
 
 class Spec:
@@ -34,7 +40,7 @@ class Spec:
                 raise ValueError(f"the key {key} is given twice; keep one")
             self.keys[key.lower()] = value
 
-    def take(self, key: str, parse: Callable[[str], float], default: float) -> float:
+    def take(self, key: str, parse: Callable[[str], T], default: T) -> T:
         self.known.append(key)
         try:
             return parse(self.keys[key]) if key in self.keys else default
@@ -102,6 +108,48 @@ def _hbd(spec: Spec) -> Topology:
     return kinds.hbd(spec.text, sizes, inside, spec.wire("cross_", inside, 1 / 8))
 
 
+def _optical(spec: Spec) -> OpticalDomain:
+    nodes, per_node = spec.numbers("8x2")
+    if per_node > MAX_DIES:
+        raise ValueError(f"{per_node} devices a node pass the limit of {MAX_DIES}; write nodes x devices")
+    wire = spec.wire()
+    k = spec.take("k", _reach, DEFAULT_K)
+    failed = spec.take("failed", partial(_failed, nodes), frozenset[int]())
+    switch_seconds = spec.take("switch_time", parse_time, DEFAULT_SWITCH_SECONDS)
+    binary = spec.take("cabling", _is_binary, False)
+    if binary and failed:
+        raise ValueError("cabling=binary needs every node healthy; remove failed or cabling")
+    if binary and nodes.bit_count() > 1:
+        raise ValueError(
+            f"cabling=binary needs a power of two of nodes, not {nodes}; use {1 << nodes.bit_length() - 1}"
+        )
+    devices = tuple((node, index) for node in range(nodes) if node not in failed for index in range(per_node))
+    return OpticalDomain(nodes, per_node, k, devices, *wire, switch_seconds, binary)
+
+
+def _reach(text: str) -> int:
+    if not re.fullmatch(r"0*[1-9][0-9]{0,17}", text):
+        raise ValueError(f"{text!r} is not valid; give a whole number from 1, like k=2")
+    return int(text)
+
+
+def _failed(nodes: int, text: str) -> frozenset[int]:
+    parts = [part.strip() for part in text.split("+")] if text else []
+    for part in parts:
+        if not re.fullmatch(r"[0-9]{1,18}", part) or int(part) >= nodes:
+            raise ValueError(f"{part!r} is not a node; give numbers from 0 to {nodes - 1}, joined by +")
+    failed = frozenset(map(int, parts))
+    if len(failed) == nodes:
+        raise ValueError("no node is left; leave at least one healthy")
+    return failed
+
+
+def _is_binary(text: str) -> bool:
+    if text.lower() not in ("khop", "binary"):
+        raise ValueError(f"{text!r} is not valid; use khop or binary")
+    return text.lower() == "binary"
+
+
 KINDS: dict[str, Callable[[Spec], Topology]] = {
     "host": _host,
     "ring": _ring,
@@ -111,22 +159,34 @@ KINDS: dict[str, Callable[[Spec], Topology]] = {
     "torus": partial(_grid, grids.torus),
     "equimesh": partial(_grid, grids.equimesh),
     "hbd": _hbd,
+    "khop": lambda spec: khop(spec.text, _optical(spec)),
 }
 
 
 def parse_spec(text: str, hosts: Sequence[str] | None = None) -> Topology:
     """The fabric that a spec describes. `hosts[r]` is rank r's host, where ranks are running."""
+    return _parse(text, hosts, KINDS)
+
+
+def parse_optical(text: str) -> OpticalDomain | None:
+    """The cabling and healthy devices of a `khop` spec, even if its line is split. None for any other topology."""
+    if not is_spec(text) or re.split("[:,]", text)[0].strip().lower() != "khop":
+        return None
+    return _parse(text, None, {"khop": _optical})
+
+
+def _parse(text: str, hosts: Sequence[str] | None, builders: dict[str, Callable[[Spec], T]]) -> T:
     try:
         spec = Spec(text, hosts)
-        if spec.kind not in KINDS:
-            raise ValueError(f"unknown kind {spec.kind!r}; use one of {', '.join(KINDS)}, or a TOML file's path")
-        topology = KINDS[spec.kind](spec)
+        if spec.kind not in builders:
+            raise ValueError(f"unknown kind {spec.kind!r}; use one of {', '.join(builders)}, or a TOML file's path")
+        built = builders[spec.kind](spec)
         for key in spec.keys:
             if key not in spec.known:
                 raise ValueError(f"unknown key {key!r}; {spec.kind} takes {', '.join(spec.known)}")
     except ValueError as error:
         raise TopologyError(f"topology {text!r}: {error}") from None
-    return topology
+    return built
 
 
 def is_spec(text: str, folder: str | os.PathLike[str] = "") -> bool:
