@@ -1,0 +1,1 @@
+"""Replays node faults against fabric designs: trace -> sources -> timeline -> designs -> replay -> plot."""
