@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, dataclass_transform
 LINE_BYTES = 128  # between words that different ranks write: processors fetch cache lines in pairs
 HISTORY = 64  # calls that a rank remembers; more than a rank that only sends can run ahead
 MEMO_ENTRIES = 256
-CONTROL_TAG = 0
+CONTROL_TAG, REGROUP_TAG, FIRST_DATA_TAG = range(3)
 
 # Where an operand lives.
 INPUT, OUTPUT, FRAME = range(3)
@@ -90,6 +90,7 @@ class Transfer(Record):
     first_hold: int = 0
     end_hold: int = 0
     latency_ns: int = 0
+    switch_ns: int = 0
 
 
 class Hold(Record):
@@ -97,6 +98,7 @@ class Hold(Record):
 
     clock: int  # the address of its busy-until time
     fs_per_byte: int
+    counter: int  # the address of the bytes that this rank has sent over it
 
 
 class Table(Record):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ringcoll.kernels.layout import CONTROL_TAG, HISTORY
+from ringcoll.kernels.layout import CONTROL_TAG, FIRST_DATA_TAG, HISTORY
 from ringcoll.kernels.machine import call, compiled, words
 from ringcoll.kernels.records import header_of, region_at, request_at, stamp_of, transfer_at
 
@@ -21,7 +21,7 @@ def _request_address(plan: Any, table: Any, number: int, request: int) -> int:
 def _post(state: Any, plan: Any, table: Any, number: int, transfer: Any, function: int) -> None:
     # The tag depends on the calls so far, so ranks that disagree almost never match and truncate.
     index = (state.chain >> 8) + (number & plan.frame_mask) * table.tag_count + transfer.tag
-    tag = CONTROL_TAG + 1 + index % state.tag_limit
+    tag = FIRST_DATA_TAG + index % state.tag_limit
     address, size = header_of(plan, number, transfer.region), region_at(plan.regions, transfer.region).size
     request = _request_address(plan, table, number, transfer.request)
     error = call(function, (address, size, state.byte_type, transfer.peer, tag, state.comm, request))

@@ -95,10 +95,13 @@ def _book(state: Any, plan: Any, table: Any, number: int, step: Any, due: int) -
     size = payload_bytes(state, plan, table, number, step)
     for index in range(step.first_send, step.end_send):
         send = transfer_at(table.sends, index)
+        switching = send.switch_ns * plan.window // plan.slices
         passed = due
         for position in range(send.first_hold, send.end_hold):
             hold = hold_at(table.holds, position)
-            passed = max(passed, _occupy(hold.clock, due, size * hold.fs_per_byte // _FS_PER_NS * plan.slowdown))
+            duration = (switching + size * hold.fs_per_byte // _FS_PER_NS) * plan.slowdown
+            passed = max(passed, _occupy(hold.clock, due, duration))
+            words(hold.counter)[0] += size
         arrival = passed + send.latency_ns * plan.slowdown * plan.window // plan.slices
         header_at(header_of(plan, number, send.region), 0).note = arrival
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ringcoll import arrays
+from ringcoll.errors import MismatchError
 
 Counts = Sequence[int] | np.ndarray | None
 
@@ -97,6 +98,58 @@ def all_gather(rank: int, size: int, x: Any, out: Any, counts: Counts) -> Call:
     target, result = _output(out, sum(rows), source)
     _refuse_overlap(source, target, (source, _own_rows(target, rows, rank)))
     return Call("all_gather", source, target, result, (_elements(rows, source),))
+
+
+def all_to_all(size: int, x: Any, out: Any) -> Call:
+    source = arrays.view_of(x, "x")
+    arrays.type_name(source.dtype)
+    rows = _divide_rows(source, None, "", size)
+    if len(source) % size:
+        raise ValueError(f"x has {len(source)} rows, which do not divide among {size} ranks; pass send_counts")
+    target, result = _output(out, len(source), source)
+    _refuse_overlap(source, target, (source, target))
+    return Call("all_to_all", source, target, result, (_elements(rows, source),) * size)
+
+
+def counts_to_share(size: int, x: Any, out: Any, send_counts: Counts, recv_counts: Counts) -> Call:
+    """The first half of an uneven all-to-all: every rank learns what each sends, and what each expects."""
+    source = arrays.view_of(x, "x")
+    arrays.type_name(source.dtype)
+    sent = _divide_rows(source, send_counts, "send_counts", size)
+    expected = [-1] * size if recv_counts is None else _checked_counts(recv_counts, "recv_counts", size)
+    if out is not None:
+        rows = len(np.atleast_1d(arrays.view_of(out, "out"))) if recv_counts is None else sum(expected)
+        if arrays.overlaps(source, _output(out, rows, source)[0]):
+            raise ValueError("out overlaps x, and with counts the blocks move; pass a separate array")
+    else:
+        rows = -1
+    own = np.array([[*sent, *expected, rows, math.prod(source.shape[1:])]])
+    return all_gather(0, size, own, None, None)._replace(name="all_to_all with counts")
+
+
+def uneven_all_to_all(rank: int, x: Any, out: Any, shared: np.ndarray) -> Call:
+    """The second half. All ranks see the same counts, so all raise alike."""
+    size = len(shared)
+    sent, expected, rows, widths = shared[:, :size], shared[:, size:-2].T, shared[:, -2], shared[:, -1]
+    problems = [
+        *(
+            f"rows have {widths[0]} elements on rank 0, but {widths[r]} on rank {r}"
+            for r in np.flatnonzero(widths != widths[0])
+        ),
+        *(
+            f"rank {s} sends {sent[s, r]} rows to rank {r}, which expects {expected[s, r]}"
+            for s, r in np.argwhere((expected >= 0) & (expected != sent))
+        ),
+        *(
+            f"rank {r} is sent {sent[:, r].sum()} rows, but its out has {rows[r]}"
+            for r in np.flatnonzero((rows >= 0) & (rows != sent.sum(axis=0)))
+        ),
+    ]
+    if problems:
+        raise MismatchError("\n  ".join(["all_to_all: ranks disagree on counts", *problems[:8]]))
+    source = arrays.view_of(x, "x")
+    target, result = _output(out, int(sent[:, rank].sum()), source)
+    return Call("all_to_all", source, target, result, tuple(_elements(row, source) for row in sent.tolist()))
 
 
 NOTHING = np.empty(0, np.uint8)

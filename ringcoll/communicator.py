@@ -1,25 +1,30 @@
 """The communicator: ringcoll's collectives on a group of MPI ranks."""
 
+import operator
+from collections.abc import Iterable
 from types import TracebackType
 from typing import Any, Self
+
+import numpy as np
 
 from ringcoll import arrays, calls
 from ringcoll.algorithms.catalogue import applicable
 from ringcoll.calls import NOTHING, Call, Counts
-from ringcoll.errors import RingcollError, TopologyError
+from ringcoll.errors import RingcollError
 from ringcoll.kernels.cache import address_of
-from ringcoll.runtime import mpi
+from ringcoll.runtime import mpi, regroup
 from ringcoll.runtime.binding import Plan
-from ringcoll.runtime.emulation import Emulation, clock_count
+from ringcoll.runtime.emulation import Clocks, Emulation
 from ringcoll.runtime.engine import Engine
 from ringcoll.runtime.mpi import MPI
 from ringcoll.runtime.planner import Planner, Request
 from ringcoll.runtime.team import Team
+from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.schedule.program import Builder
 from ringcoll.selection import Selector
-from ringcoll.settings import DEFAULT_TIMEOUT, Settings, read_settings
+from ringcoll.settings import DEFAULT_TIMEOUT, Settings, agreed_topology, read_settings
 from ringcoll.topology import Topology
-from ringcoll.topology.mapper import load_topology
+from ringcoll.topology.mapper import restrict, without
 
 Algorithm = str | Builder
 
@@ -53,26 +58,27 @@ class Communicator:
         address_of("quick")  # any compiling happens here, where no deadline runs
         team = Team.gather(own, settings.timeout)
         try:
-            fabric = _agreed_topology(team, settings)
+            fabric = agreed_topology(team, settings)
+            clocks = Clocks(team, fabric, settings.shared) if emulate else None
         except RingcollError:
             own.Free()
             raise
-        self._start(team, settings, fabric)
+        self._start(team, settings, fabric, clocks)
 
-    def _start(self, team: Team, settings: Settings, topology: Topology) -> None:
+    def _start(self, team: Team, settings: Settings, topology: Topology, clocks: Clocks | None) -> None:
         self.rank, self.size = team.rank, team.size
         self._settings, self._topology = settings, topology
-        self._engine = engine = Engine(team, settings.transport != "mpi", clock_count(topology) * settings.emulate)
-        try:
-            self._emulation = Emulation(team, engine.memory, topology) if settings.emulate else None
-        except TopologyError:
-            engine.close("could not emulate")
-            raise
+        self._engine = engine = Engine(team, settings.shared)
         self._quick = engine.quick
-        self._time_scale = self._emulation.scale if self._emulation else 1.0
-        crowding = max(map(team.ranks_per_core, {m.machine: r for r, m in enumerate(team.members)}.values()))
-        selector = Selector(topology, len(set(engine.memory.hosts)), crowding)
+        self._emulation = Emulation(team.rank, topology, clocks) if clocks else None
+        self._time_scale = clocks.scale if clocks else 1.0
+        selector = Selector(topology, len(set(engine.memory.hosts)), max(team.crowding))
         self._planner = Planner(team.rank, engine.memory, selector, engine.state.tag_limit, self._emulation)
+
+    def _derived(self, team: Team, topology: Topology, clocks: Clocks | None) -> Self:
+        derived = object.__new__(type(self))
+        derived._start(team, self._settings, topology, clocks)
+        return derived
 
     def all_reduce(self, x: Any, op: Any = "sum", *, out: Any = None, algorithm: Algorithm = "auto") -> Any:
         """Reduce all ranks' `x`, in place unless `out` is given. Every rank gets the same bits."""
@@ -96,6 +102,63 @@ class Communicator:
         memo = (x, out, "all_gather", algorithm, None) if out is not None and counts is None else None
         return self._call(calls.all_gather(self.rank, self.size, x, out, counts), algorithm, memo)
 
+    def all_to_all(
+        self,
+        x: Any,
+        *,
+        out: Any = None,
+        send_counts: Counts = None,
+        recv_counts: Counts = None,
+        algorithm: Algorithm = "auto",
+    ) -> Any:
+        """Send block j of axis 0 to rank j, and return what arrived. Counts are rows; all ranks or none give them."""
+        if self._quick(x, out, "all_to_all", algorithm, send_counts, recv_counts):
+            return out
+        if send_counts is None and recv_counts is None:
+            memo = None if out is None else (x, out, "all_to_all", algorithm, None, None)
+            return self._call(calls.all_to_all(self.size, x, out), algorithm, memo)
+        shared = self._call(calls.counts_to_share(self.size, x, out, send_counts, recv_counts), "auto", None)
+        return self._call(calls.uneven_all_to_all(self.rank, x, out, shared), algorithm, None)
+
+    def split(self, color: int | None, key: int = 0) -> Self | None:
+        """The communicator of the ranks with this `color`, ordered by `key`, on their part of the topology.
+
+        All ranks must call it. One that passes None or `MPI.UNDEFINED` gets None.
+        """
+        own = np.array([[MPI.UNDEFINED if color is None else operator.index(color), operator.index(key)]])
+        call = calls.all_gather(0, self.size, own, None, None)._replace(name="split")
+        colors, keys = self._call(call, "auto", None).T
+        if own[0, 0] == MPI.UNDEFINED:
+            return None
+        ranks = sorted(np.flatnonzero(colors == color).tolist(), key=keys.__getitem__)
+        clocks = self._emulation.clocks if self._emulation else None
+        return self._derived(regroup.subteam(self._engine.team, ranks), restrict(self._topology, ranks), clocks)
+
+    def reconfigure(self, failed: Iterable[int] | None = None) -> Self:
+        """Close this communicator, and return one of the survivors, in their old order. Only they call it.
+
+        They all name the same `failed` ranks. Under Open MPI's ULFM they may leave that to MPI.
+        """
+        team = self._engine.team
+        if failed is None:
+            regroup.require_fault_tolerance()
+            self._engine.withdraw("left to reconfigure")
+            survivors, ranks = regroup.survivors(team)
+            topology = without(self._topology, [rank for rank in range(self.size) if rank not in ranks])
+        else:
+            dropped = sorted(set(map(operator.index, failed)))
+            if self.rank in dropped or not set(dropped) <= set(range(self.size)):
+                raise ValueError(
+                    f"failed must list other ranks from 0 to {self.size - 1}; rank {self.rank} gave {dropped}"
+                )
+            topology = without(self._topology, dropped)
+            self._engine.withdraw(f"left to reconfigure without ranks {dropped}")
+            regroup.agree_on_failed(team, dropped)
+            survivors = regroup.subteam(team, [rank for rank in range(self.size) if rank not in dropped])
+        self.close()
+        clocks = Clocks(survivors, topology, self._settings.shared) if self._emulation else None
+        return self._derived(survivors, topology, clocks)
+
     def barrier(self) -> None:
         """Return when all ranks have called this."""
         if not self._quick(NOTHING, None, "barrier"):
@@ -104,11 +167,17 @@ class Communicator:
     def stats(self) -> dict[str, Any]:
         """`algorithm` is the last one run. `bytes_to` is the payload sent so far, by peer rank.
 
-        `time_scale` is the wall-clock seconds that one second of an emulated fabric took in the last call.
+        On an emulated fabric, `link_bytes` is that payload by link, and `time_scale` is the wall-clock
+        seconds that one second of the fabric took in the last call.
         """
         last = self._engine.last_signature()
         sent = dict(enumerate(self._engine.bytes_to.tolist()))
-        return {"algorithm": last.algorithm if last else None, "bytes_to": sent, "time_scale": self._time_scale}
+        return {
+            "algorithm": last.algorithm if last else None,
+            "bytes_to": sent,
+            "link_bytes": self._emulation.link_bytes() if self._emulation else {},
+            "time_scale": self._time_scale,
+        }
 
     def close(self) -> None:
         """Free everything. Safe to call twice, and optional at exit."""
@@ -134,7 +203,7 @@ class Communicator:
         if not (isinstance(algorithm, str) or callable(algorithm)):
             raise TypeError(f"algorithm must be a name or a function, not {algorithm!r}")
         preferred = self._settings.algorithm
-        if algorithm == "auto" != preferred and call.name != "barrier":
+        if algorithm == "auto" != preferred and call.name in COLLECTIVES:
             algorithm = preferred if preferred in applicable(call.name, self._topology) else algorithm
         dtype = call.source.dtype
         element = arrays.type_name(dtype)
@@ -148,7 +217,7 @@ class Communicator:
         if self._run(plan, call) and memo and not self._emulation:
             self._engine.remember(plan, *memo)
         if self._emulation:
-            self._time_scale = self._emulation.scale * plan.record.slowdown
+            self._time_scale = self._emulation.clocks.scale * plan.record.slowdown
             self._emulation.warn_if_behind(self._engine.state)
         return call.result
 
@@ -164,27 +233,3 @@ class Communicator:
         if target is not call.target:
             call.target[...] = target
         return source is call.source and target is call.target
-
-
-def _agreed_topology(team: Team, settings: Settings) -> Topology:
-    """Collective. If any rank has a bad or a different setting, all raise."""
-    topology, problem = None, None
-    try:
-        topology = load_topology(settings.topology, team.hosts)
-    except TopologyError as error:
-        problem = error
-    # Each rank reads a topology file itself, and two hosts may have different files at one path.
-    shape = hash((topology.links, topology.domains, topology.ring)) if topology else 0
-    views = team.share((settings, problem, shape))
-    for field in ("topology", "emulate", "transport", "algorithm"):
-        values = {rank: getattr(theirs, field) for rank, (theirs, *_) in enumerate(views)}
-        if len(set(values.values())) > 1:
-            raise team.disagreement("Communicator()", field, values)
-    for _, problem, _ in views:
-        if problem:
-            raise problem
-    if len({view[2] for view in views}) > 1:
-        contents = {rank: f"contents {view[2] & 0xFFFFFF:06x}" for rank, view in enumerate(views)}
-        raise team.disagreement("Communicator()", f"topology {settings.topology}", contents)
-    assert topology
-    return topology

@@ -6,6 +6,10 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from ringcoll.algorithms.catalogue import ALGORITHMS
+from ringcoll.errors import TopologyError
+from ringcoll.runtime.team import Team
+from ringcoll.topology import Topology
+from ringcoll.topology.mapper import load_topology
 
 DEFAULT_TIMEOUT = 600.0
 
@@ -18,6 +22,10 @@ class Settings(NamedTuple):
     transport: str
     algorithm: str
     timeout: float
+
+    @property
+    def shared(self) -> bool:
+        return self.transport != "mpi"
 
 
 def _variable(name: str, default: str) -> str:
@@ -56,3 +64,27 @@ def read_settings(topology: Any, emulate: bool, timeout: Any) -> Settings:
         raise ValueError(f"timeout must be above zero, not {timeout}")
     transport, algorithm = _choice("TRANSPORT", ["mpi"]), _choice("ALGORITHM", list(ALGORITHMS))
     return Settings(os.fspath(topology), bool(emulate), transport, algorithm, float(timeout))
+
+
+def agreed_topology(team: Team, settings: Settings) -> Topology:
+    """Collective. If any rank has a bad or a different setting, all raise."""
+    topology, problem = None, None
+    try:
+        topology = load_topology(settings.topology, team.hosts)
+    except TopologyError as error:
+        problem = error
+    # Each rank reads a topology file itself, and two hosts may have different files at one path.
+    shape = hash((topology.links, topology.domains, topology.ring)) if topology else 0
+    views = team.share((settings, problem, shape))
+    for field in ("topology", "emulate", "transport", "algorithm"):
+        values = {rank: getattr(theirs, field) for rank, (theirs, *_) in enumerate(views)}
+        if len(set(values.values())) > 1:
+            raise team.disagreement("Communicator()", field, values)
+    for _, problem, _ in views:
+        if problem:
+            raise problem
+    if len({view[2] for view in views}) > 1:
+        contents = {rank: f"contents {view[2] & 0xFFFFFF:06x}" for rank, view in enumerate(views)}
+        raise team.disagreement("Communicator()", f"topology {settings.topology}", contents)
+    assert topology
+    return topology

@@ -17,7 +17,11 @@ def test_disagreement(ranks):
 
 
 def test_fabrics():
-    on_ranks(8, "test_fabrics.py")
+    on_ranks(8, "test_fabrics.py", "test_regroup.py")
+
+
+def test_a_ring_round_a_dead_node():
+    on_ranks(14, "test_khop.py")
 
 
 HUGE = """

@@ -4,7 +4,19 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 from types import ModuleType
 
-from ringcoll.algorithms import direct, dual_ring, halving, hierarchical, ibing, one_shot, rail, ring, tree, xtree
+from ringcoll.algorithms import (
+    binary_exchange,
+    direct,
+    dual_ring,
+    halving,
+    hierarchical,
+    ibing,
+    one_shot,
+    rail,
+    ring,
+    tree,
+    xtree,
+)
 from ringcoll.schedule import Group, Program, Schedule, Span, join
 from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.schedule.model import build
@@ -31,7 +43,7 @@ class Algorithm:
 
 
 ALGORITHMS = {
-    "ring": Algorithm(ring),
+    "ring": Algorithm(ring, unmet=ring.unmet),
     "ibing": Algorithm(ibing),
     "dual_ring": Algorithm(dual_ring),
     "rail": Algorithm(rail, pipelined=COLLECTIVES, unmet=rail.unmet),
@@ -41,6 +53,7 @@ ALGORITHMS = {
     "halving": Algorithm(halving),
     "direct": Algorithm(direct),
     "one_shot": Algorithm(one_shot),
+    "binary_exchange": Algorithm(binary_exchange, unmet=binary_exchange.unmet),
 }
 
 

@@ -22,3 +22,12 @@ def all_gather(program: Program, group: Group, data: Span) -> None:
 def all_reduce(program: Program, group: Group, data: Span) -> None:
     reduce_scatter(program, group, data)
     all_gather(program, group, data)
+
+
+def all_to_all(program: Program, group: Group, data: Span) -> None:
+    r, n = group.index, group.size
+    block = data.split(n)
+    for offset in range(1, n):
+        program.step(reads=[block[r + offset]], writes=[group.peer(r + offset)])
+    for offset in range(1, n):
+        program.step(reads=[group.peer(r - offset)], writes=[block[r - offset]])

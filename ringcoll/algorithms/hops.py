@@ -40,7 +40,7 @@ def hops_between(topology: Topology, ranks: tuple[int, ...]) -> list[Hop]:
     """Every hop among these ranks. Ports are numbered after the links."""
     links, router, members = topology.links, Router(topology), set(ranks)
     fastest = max(link.bytes_per_second for link in links)
-    parallel = Counter((link.source, link.target) for link in links)
+    parallel = Counter((link.source, link.target) for link in links if not link.switch_seconds)
     hops = []
     for source, sender in enumerate(ranks):
         for target, receiver in enumerate(ranks):

@@ -1,6 +1,14 @@
 """The ring: 2(N-1) steps to the right, each moving M/N bytes."""
 
-from ringcoll.schedule import Group, Program, Span
+from ringcoll.schedule import Group, Program, Span, join
+from ringcoll.topology import Topology
+
+_MOST_FORWARDING = 128  # ranks; the blocks in transit grow with the cube of their number
+
+
+def unmet(collective: str, topology: Topology) -> str | None:
+    too_many = collective == "all_to_all" and topology.size > _MOST_FORWARDING
+    return f"forwards among at most {_MOST_FORWARDING} ranks" if too_many else None
 
 
 def reduce_scatter(program: Program, group: Group, data: Span) -> None:
@@ -28,3 +36,16 @@ def all_gather(program: Program, group: Group, data: Span) -> None:
 def all_reduce(program: Program, group: Group, data: Span) -> None:
     reduce_scatter(program, group, data)
     all_gather(program, group, data)
+
+
+def all_to_all(program: Program, group: Group, data: Span) -> None:
+    """Forward round the ring. Each member keeps the first of the blocks that arrive, and passes the rest on."""
+    r, n = group.index, group.size
+    block, transit = data.split(n), program.scratch(data).split(n)
+    left, right = group.peer(r - 1), group.peer(r + 1)
+    program.step(reads=[join(block[r + ahead] for ahead in range(1, n))], writes=[right])
+    for hop in range(1, n):
+        program.step(reads=[left], writes=[join(transit[ahead] for ahead in range(n - hop))])
+        if hop < n - 1:
+            program.step(reads=[join(transit[ahead] for ahead in range(1, n - hop))], writes=[right])
+        program.step(reads=[transit[0]], writes=[block[r - hop]])

@@ -85,10 +85,10 @@ def _run(options: argparse.Namespace) -> int:
         results = _sweep(options, comm)
         team = comm._engine.team
     by_default = vars(options) | {"json": None} == vars(make_parser().parse_args([]))
-    one_memory = len(set(team.hosts)) == 1 and comm._settings.transport != "mpi"
+    one_memory = len(set(team.hosts)) == 1 and comm._settings.shared
     emulated = run_fabrics(team.rank, team.size) if by_default and one_memory else []
     if _FIRST:
-        crowding = team.ranks_per_core(0)
+        crowding = team.crowding[0]
         print(f"# ringcoll {options.collective}: {team.size} ranks on {len(set(team.hosts))} host(s), with {library}")
         print(f"# topology {results[0].topology}; {crowding:.3g} rank(s) a core")
         if options.emulate:

@@ -11,7 +11,7 @@ from ringcoll.errors import notice
 from ringcoll.tables import microseconds, print_table
 from ringcoll.units import format_size
 
-_BYTES = 8 << 20
+_BYTES = 16 << 20
 
 
 class _Case(NamedTuple):
@@ -30,6 +30,8 @@ def _cases(ranks: int) -> list[_Case]:
     if rows > 1:
         cases.append(_Case(f"equimesh:{grid}", "all_gather", ("xtree",)))
         cases.append(_Case(f"hbd:{grid}", "all_reduce", ("hierarchical",)))
+    if ranks >= 6 and ranks % 2 == 0:
+        cases.append(_Case(f"khop:{ranks // 2 + 1}x2,k=2,failed=2", "all_reduce", ("ibing",)))
     return cases
 
 

@@ -2,12 +2,13 @@
 
 import math
 import time
+from collections import Counter
 
 import numpy as np
 
 from ringcoll.errors import TopologyError, notice
 from ringcoll.kernels import layout
-from ringcoll.runtime.memory import HostMemory
+from ringcoll.runtime.memory import address_of_mapping, map_shared
 from ringcoll.runtime.team import Team
 from ringcoll.topology import Topology
 from ringcoll.topology.routes import Router
@@ -29,42 +30,59 @@ def copy_rate() -> float:
     return source.nbytes / max(min(seconds), 1e-5)
 
 
-def clock_count(topology: Topology) -> int:
-    return len(topology.links) + len(topology.ports)
+def _fabric_rate(topology: Topology) -> float:
+    return sum(link.bytes_per_second for link in topology.links if link.source < topology.size)
 
 
-class Emulation:
-    """Collective. One second of the fabric takes `scale` seconds of the wall clock."""
+class Clocks:
+    """Collective. A busy-until time for each link and port. One second of the fabric takes `scale` of the wall."""
 
-    def __init__(self, team: Team, memory: HostMemory, topology: Topology) -> None:
-        if len(memory.ranks) < team.size:
+    def __init__(self, team: Team, topology: Topology, shared: bool) -> None:
+        size = 8 * (len(topology.links) + len(topology.ports) + 1)
+        one_host = team.size == 1 or (shared and len(set(team.hosts)) == 1)
+        mapping = map_shared(team, list(range(team.size)), size) if one_host else None
+        if mapping is None:
             raise TopologyError(
                 "emulate=True needs all ranks in one host's shared memory, where the links' clocks are; "
                 "run on one host, without RINGCOLL_TRANSPORT=mpi"
             )
-        self.topology, self._memory, self._rank = topology, memory, team.rank
-        self._router = Router(topology)
-        self._warned = False
+        self._mapping, self.address = mapping, address_of_mapping(mapping)
+        self.fabric_rate = _fabric_rate(topology)
         host_rate = team.share(copy_rate() if team.rank == 0 else None)[0]
-        self._fabric_rate = fabric_rate = sum(
-            link.bytes_per_second for link in topology.links if link.source < topology.size
-        )
         latency = max((link.latency_seconds for link in topology.links), default=0)
-        self.scale = max(1.0, _HEADROOM * fabric_rate / host_rate, _SHORTEST_HOP_SECONDS / max(latency, 0.5e-6))
+        self.scale = max(1.0, _HEADROOM * self.fabric_rate / host_rate, _SHORTEST_HOP_SECONDS / max(latency, 0.5e-6))
+
+
+class Emulation:
+    """One rank's view of the emulated links. Communicators that share `clocks` slow each other."""
+
+    def __init__(self, rank: int, topology: Topology, clocks: Clocks) -> None:
+        self.topology, self.clocks, self._rank = topology, clocks, rank
+        self._router = Router(topology)
+        self._bytes = np.zeros(len(topology.links) + len(topology.ports), np.int64)
+        self._warned = False
+
+    def link_bytes(self) -> dict[str, int]:
+        """What this rank has sent over each link that it has used."""
+        names, carried = self.topology.nodes, Counter[str]()
+        for link, size in zip(self.topology.links, self._bytes.tolist()):
+            carried[f"{names[link.source]} -> {names[link.target]}"] += size
+        return dict(+carried)
 
     def slowdown(self, message_bytes: float) -> int:
         """How much slower again a pipeline must run, if its messages are so small that their number is the limit."""
-        return math.ceil(self._fabric_rate / self.scale * _STEP_SECONDS / max(message_bytes, 1))
+        return math.ceil(self.clocks.fabric_rate / self.clocks.scale * _STEP_SECONDS / max(message_bytes, 1))
 
-    def crossing(self, peer: int, channel: int) -> tuple[list[layout.Hold], int]:
-        """What a message to this peer holds, and its latency in nanoseconds of the wall clock."""
-        route = self._router.route(self._rank, peer, channel)
+    def crossing(self, peer: int, channel: int) -> tuple[list[layout.Hold], int, int]:
+        """What a message to this peer holds, then its latency and switching time in nanoseconds of the wall."""
+        route, scale = self._router.route(self._rank, peer, channel), self.clocks.scale
         holds = [
-            layout.Hold(self._memory.clock_address(index), round(self.scale / rate * 1e15))
+            layout.Hold(self.clocks.address + 8 * index, round(scale / rate * 1e15), self._bytes[index:].ctypes.data)
             for index, rate in self.topology.resources(route)
         ]
-        latency = sum(self.topology.links[link].latency_seconds for link in route)
-        return holds, round(latency * self.scale * 1e9)
+        links = [self.topology.links[link] for link in route]
+        latency, switching = sum(k.latency_seconds for k in links), sum(k.switch_seconds for k in links)
+        return holds, round(latency * scale * 1e9), round(switching * scale * 1e9)
 
     def warn_if_behind(self, state: layout.State) -> None:
         """Once, on rank 0, after enough time has passed to tell."""

@@ -28,9 +28,9 @@ _wreckage: list[object] = []  # memory that MPI may still read, for sends that n
 class Engine:
     """Collective. `quick(x, out, *rest)` runs a call that `remember` has seen, or returns False."""
 
-    def __init__(self, team: Team, shared: bool, clocks: int) -> None:
+    def __init__(self, team: Team, shared: bool) -> None:
         self.team = team
-        self.memory = HostMemory(team, shared, clocks)
+        self.memory = HostMemory(team, shared)
         self.bytes_to = np.zeros(team.size, np.int64)
         self._memos = (layout.Memo * layout.MEMO_ENTRIES)()
         self._remembered: dict[int, tuple[Plan, tuple[Any, ...]]] = {}
@@ -48,7 +48,7 @@ class Engine:
 
     def _initial_state(self) -> layout.State:
         team, memory = self.team, self.memory
-        crowded = team.ranks_per_core(team.rank) > 1
+        crowded = team.crowding[team.rank] > 1
         own = team.members[team.rank]
         remote = len(memory.ranks) < team.size
         return layout.State(
@@ -65,13 +65,13 @@ class Engine:
             copy=address_of(COPY_KERNEL),
             spins=0 if crowded else _SPINS // 10 if remote else _SPINS,
             yield_ns=_THROTTLED_YIELD_NS if crowded and own.quota_cores < len(own.cpus) else _YIELD_NS,
-            chain=team.members[0].token,
+            chain=team.token,
             remote=remote,
             may_poll=True,
             comm=team.comm.handle,
             byte_type=MPI.BYTE.handle,
             any_source=MPI.ANY_SOURCE,
-            tag_limit=MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) or 32767,
+            tag_limit=(MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) or 32767) - layout.FIRST_DATA_TAG,
             flag=ctypes.addressof(self._mpi_scratch),
             **{
                 name: mpi.function_address(f"MPI_{name.title()}")
@@ -119,6 +119,12 @@ class Engine:
         state, plan = self.state, self._plan_in_use()
         return plan.awaited(state.finished, state.chain) if plan and state.finished < state.started else ()
 
+    def withdraw(self, reason: str) -> None:
+        """Release the ranks that are still waiting for this one, but keep the MPI communicator."""
+        if self._refusal or self.state.busy:
+            raise RingcollError(self._refusal or "another thread is in a call on this communicator")
+        self.watch.end(self.state.call + 1, PeerFailure, reason)
+
     def close(self, reason: str) -> None:
         """Leave the communicator. This waits for no other rank, unless this one has only been sending."""
         if self._refusal:
@@ -130,7 +136,12 @@ class Engine:
         failed, state.ended = state.ended, 1
         self._refusal = "this communicator is closed"
         try:
-            if not failed and plan and plan.table.record.sends_only and not reason.startswith("raised"):
+            if (
+                not failed
+                and plan
+                and plan.table.record.sends_only
+                and not (self.watch.has_ended or reason.startswith("raised"))
+            ):
                 self.watch.confirm()
         finally:
             self.watch.end(state.call + 1 - failed, PeerFailure, reason)

@@ -217,7 +217,7 @@ class StepTable:
             else:
                 send = layout.Transfer(peer.rank, self._regions[staging.flags[message]], NO_REQUEST)
             if self._emulation:
-                holds, send.latency_ns = self._emulation.crossing(*peer)
+                holds, send.latency_ns, send.switch_ns = self._emulation.crossing(*peer)
                 send.first_hold, send.end_hold = len(self._holds), len(self._holds) + len(holds)
                 self._holds += holds
             self._sends.append(send)

@@ -68,10 +68,12 @@ def _attach(path: str, identity: tuple[int, int], size: int) -> mmap.mmap | None
     return None
 
 
-def map_shared(
-    team: Team, group: list[int], size: int, make: Callable[[int], _Offer] = _anonymous_file
-) -> tuple[mmap.mmap | None, list[bool]]:
-    """Collective. Map one file on all ranks of `group`. Also returns which ranks of the team could."""
+def map_shared(team: Team, group: list[int], size: int) -> mmap.mmap | None:
+    """Collective. Map one file on all ranks of `group`. Gives None on the whole team if any rank cannot."""
+    return _try_mapping(team, group, size, _anonymous_file) or _try_mapping(team, group, size, _named_file)
+
+
+def _try_mapping(team: Team, group: list[int], size: int, make: Callable[[int], _Offer]) -> mmap.mmap | None:
     offer = invitation = None
     if team.rank == group[0]:
         with suppress(OSError):
@@ -81,7 +83,7 @@ def map_shared(
     try:
         invitation = team.share(invitation)[group[0]]
         mapping = _attach(invitation[0], invitation[1], size) if invitation else None
-        return mapping, team.share(mapping is not None)
+        return mapping if all(team.share(mapping is not None)) else None
     finally:
         if offer:
             os.close(offer.descriptor)
@@ -96,20 +98,14 @@ def address_of_mapping(mapping: mmap.mmap) -> int:
 class HostMemory:
     """Collective. `hosts[r]` numbers the memory of rank r, and `ranks` are those that share this one."""
 
-    def __init__(self, team: Team, shared: bool, clocks: int = 0) -> None:
-        self._clocks = clocks  # of emulated links
+    def __init__(self, team: Team, shared: bool) -> None:
         names: list[object] = [(member.host, member.machine) for member in team.members]
         mapping = None
         if shared and len(set(names)) < team.size:
             self.ranks = [rank for rank, name in enumerate(names) if name == names[team.rank]]
-            for make in (_anonymous_file, _named_file):
-                mapping, succeeded = map_shared(team, self.ranks, self._size(), make)
-                if all(succeeded):
-                    break
-            else:
-                mapping = None
-                if team.rank == 0:
-                    notice("ranks cannot share memory here, so all data goes through MPI, which is slower")
+            mapping = map_shared(team, self.ranks, self._size())
+            if mapping is None and team.rank == 0:
+                notice("ranks cannot share memory here, so all data goes through MPI, which is slower")
         if mapping is None:
             names, self.ranks = list(range(team.size)), [team.rank]
             mapping = mmap.mmap(-1, self._size(), mmap.MAP_PRIVATE)
@@ -122,9 +118,6 @@ class HostMemory:
     def desk_offset(self, rank: int) -> int:
         return LINE_BYTES + self.ranks.index(rank) * DESK_BYTES
 
-    def clock_address(self, index: int) -> int:
-        return self.address + self._size() - 8 * (index + 1)
-
     def frame_bytes(self, pool: Pool) -> int:
         return pool.bytes_per_rank * len(self.ranks) + _STAGGER_BYTES
 
@@ -135,4 +128,4 @@ class HostMemory:
 
     def _size(self) -> int:
         pools = sum(pool.frames * self.frame_bytes(pool) for pool in (SMALL, LARGE))
-        return LINE_BYTES + len(self.ranks) * DESK_BYTES + pools + 8 * self._clocks
+        return LINE_BYTES + len(self.ranks) * DESK_BYTES + pools

@@ -20,8 +20,6 @@ except (ImportError, RuntimeError) as error:
         f'`openmpi` extra, as in: pip install ".[mpich]"\nmpi4py said: {error}'
     ) from None
 
-__all__ = ["MPI", "all_gather", "check_launch", "function_address", "pause", "wait"]
-
 _LAUNCHERS = {"OMPI_COMM_WORLD_SIZE": "Open MPI's", "PMI_SIZE": "an MPICH, Intel MPI or Slurm"}
 
 
@@ -42,6 +40,24 @@ def check_launch() -> None:
 def function_address(name: str) -> int:
     """The address of a C function of the MPI library that mpi4py has loaded."""
     return ctypes.cast(getattr(ctypes.CDLL(MPI.__file__), name), ctypes.c_void_p).value or 0
+
+
+def tolerates_faults() -> bool:
+    """Whether the job was launched with Open MPI's `--with-ft ulfm`."""
+    enabled = os.environ.get("OMPI_MCA_mpi_ft_enable", "").lower() in ("1", "true", "yes")  # noqa: SIM112
+    return enabled and MPI.get_vendor()[0] == "Open MPI"
+
+
+def failed_ranks(comm: MPI.Comm) -> list[int]:
+    """Those that MPI knows to be dead. Acknowledging them lets messages from the others through again."""
+    if not tolerates_faults():
+        return []
+    comm.Ack_failed()
+    failed, whole = comm.Get_failed(), comm.Get_group()
+    ranks = failed.Translate_ranks(None, whole) if failed.size else []
+    failed.Free()
+    whole.Free()
+    return ranks
 
 
 def pause(since: float) -> None:

@@ -12,7 +12,7 @@ from ringcoll.runtime.binding import Plan
 from ringcoll.runtime.emulation import Emulation
 from ringcoll.runtime.lowering import MAX_FRAMES, StepTable
 from ringcoll.runtime.memory import HostMemory
-from ringcoll.runtime.signature import Signature
+from ringcoll.runtime.signature import RUNS_AS, Signature
 from ringcoll.runtime.staging import Staging
 from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.schedule.model import bulk_allocation
@@ -49,7 +49,7 @@ class Planner:
         self._table.cache_clear()
 
     def _plan(self, request: Request) -> Plan:
-        collective = "all_reduce" if request.call == "barrier" else request.call
+        collective = RUNS_AS.get(request.call, request.call)
         blocks = np.array(request.blocks, np.int64)
         size = int(blocks.sum(axis=1).max()) * request.item_bytes
         algorithm = self._selector.choose(collective, size) if request.algorithm == "auto" else request.algorithm

@@ -6,7 +6,9 @@ from typing import NamedTuple
 from ringcoll.kernels.operations import OPERATIONS, TYPES
 from ringcoll.schedule.collectives import COLLECTIVES
 
-_CALLS = (*COLLECTIVES, "barrier")
+# Calls that are not collectives of their own, and the collective that each one runs.
+RUNS_AS = {"barrier": "all_reduce", "split": "all_gather", "all_to_all with counts": "all_gather"}
+_CALLS = (*COLLECTIVES, *RUNS_AS)
 _FORMAT = struct.Struct("<7q56s")
 
 

@@ -3,6 +3,7 @@
 import os
 import secrets
 import socket
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +29,6 @@ class Member(NamedTuple):
     cpus: frozenset[int]
     quota_cores: float
     neighbours: int
-    token: int
 
 
 def _describe_self() -> Member:
@@ -39,24 +39,42 @@ def _describe_self() -> Member:
         pid_space = machine + os.readlink("/proc/self/ns/pid")
     neighbours = max(int(text) if (text := os.environ.get(name, "")).isdigit() else 1 for name in _NEIGHBOURS)
     cpus = frozenset(os.sched_getaffinity(0))
-    return Member(host, machine, os.getpid(), pid_space, cpus, quota_cores(), neighbours, secrets.randbits(63))
+    return Member(host, machine, os.getpid(), pid_space, cpus, quota_cores(), neighbours)
+
+
+def _ranks_per_core(near: list[Member]) -> float:
+    """How crowded one machine is, by affinity masks and by quota."""
+    cpus = frozenset().union(*(member.cpus for member in near))
+    ranks = len(near)
+    if len(cpus) > 1 and all(member.cpus == cpus for member in near):  # unbound, so other ranks share these cores
+        ranks = max(ranks, near[0].neighbours)
+    return ranks / min(len(cpus), near[0].quota_cores)
 
 
 @dataclass(frozen=True)
 class Team:
-    """`comm` is private to ringcoll, so its messages never match the user's."""
+    """`comm` is private to ringcoll, so its messages never match the user's.
+
+    `crowding[r]` is the ranks a core on rank r's machine. `token` is random, and the same on all ranks.
+    """
 
     comm: MPI.Intracomm
     rank: int
     members: tuple[Member, ...]
+    crowding: tuple[float, ...]
+    token: int
     timeout: float
 
     @classmethod
     def gather(cls, comm: MPI.Intracomm, timeout: float) -> "Team":
         """Collective. The wait allows for another host that is still compiling."""
         comm.Set_errhandler(MPI.ERRORS_RETURN)
-        members = mpi.all_gather(comm, _describe_self(), timeout + _COMPILE_SECONDS)
-        return cls(comm, comm.rank, tuple(members), timeout)
+        members, tokens = zip(
+            *mpi.all_gather(comm, (_describe_self(), secrets.randbits(63)), timeout + _COMPILE_SECONDS)
+        )
+        machines = {member.machine for member in members}
+        crowding = {name: _ranks_per_core([m for m in members if m.machine == name]) for name in machines}
+        return cls(comm, comm.rank, members, tuple(crowding[m.machine] for m in members), tokens[0], timeout)
 
     @property
     def size(self) -> int:
@@ -83,12 +101,9 @@ class Team:
             lines.append(f"  nothing yet from {self.name(absent)}")
         return MismatchError("\n".join([f"{subject}: ranks disagree on {field}", *lines]))
 
-    def ranks_per_core(self, rank: int) -> float:
-        """How crowded a rank's machine is, by affinity masks and by quota."""
-        own = self.members[rank]
-        near = [member for member in self.members if member.machine == own.machine]
-        cpus = len(frozenset().union(*(member.cpus for member in near)))
-        ranks = len(near)
-        if all(member.cpus == own.cpus for member in near) and cpus > 1:  # unbound, so others share these cores
-            ranks = max(ranks, own.neighbours)
-        return ranks / min(cpus, own.quota_cores)
+    def part(self, comm: MPI.Intracomm, ranks: Sequence[int]) -> "Team":
+        """The team of `comm`, whose members are these ranks. The others still crowd their machines."""
+        comm.Set_errhandler(MPI.ERRORS_RETURN)
+        token = mpi.all_gather(comm, secrets.randbits(63), self.timeout)[0]
+        members, crowding = tuple(self.members[r] for r in ranks), tuple(self.crowding[r] for r in ranks)
+        return Team(comm, comm.rank, members, crowding, token, self.timeout)

@@ -43,7 +43,7 @@ class Watch:
         self.resume, self.awaited = resume, awaited
         self.reports = Reports(team, memory)
         self.failure: BaseException | None = None
-        self._has_ended = False
+        self.has_ended = False
         self._announced = self._warned = 0  # the last calls for which these were done
 
     def supervise(self) -> bool:
@@ -63,8 +63,8 @@ class Watch:
 
     def end(self, call: int, error: type[RingcollError], reason: str) -> None:
         """Tell all ranks that this one takes no part from `call` on, and what they should raise."""
-        if not self._has_ended:
-            self._has_ended = True
+        if not self.has_ended:
+            self.has_ended = True
             self.reports.post(Status(end=call, error=error.__name__, reason=reason), mail=True)
             self._sound_alarm(call)
 
@@ -127,10 +127,11 @@ class Watch:
             raise kind(f"{self._subject(call)}: {self.team.name([rank])} {status.reason}")
 
     def dead_ranks(self) -> list[int]:
-        """The ranks whose processes this one can see to be gone."""
+        """The ranks whose processes this one can see to be gone, or that MPI knows to be."""
         own = self.team.members[self.team.rank]
         visible = (rank for rank, member in enumerate(self.team.members) if member.pid_space == own.pid_space)
-        return [rank for rank in visible if own.pid_space and _has_died(self.team.members[rank].pid)]
+        gone = {rank for rank in visible if own.pid_space and _has_died(self.team.members[rank].pid)}
+        return sorted(gone.union(mpi.failed_ranks(self.team.comm)))
 
     def _check_agreement(self, reports: dict[int, Report]) -> None:
         own = reports[self.team.rank].calls

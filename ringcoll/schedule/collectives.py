@@ -54,5 +54,6 @@ COLLECTIVES = {
         Collective("all_reduce"),
         Collective("reduce_scatter", ends=_own_block, blocked=True),
         Collective("all_gather", starts=_own_block, source=lambda spot: spot.block, blocked=True),
+        Collective("all_to_all", source=lambda spot: spot.block, blocked=True, transposes=True),
     )
 }

@@ -14,7 +14,9 @@ from ringcoll.schedule.program import Builder, Group, Peer, Program, Step
 from ringcoll.schedule.spans import DATA, Span
 from ringcoll.topology import Topology
 
-MAX_STEPS = 10_000_000  # over all ranks; a ring of 2,048 ranks has 8.4 million
+MAX_STEPS = (
+    10_000_000  # over all ranks, where a wide multicast counts as several; a ring of 2,048 ranks has 8.4 million
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -122,7 +124,7 @@ def build(
             program = Program(rank, topology, root, chunks)
             builder(program, Group(topology.ring, index), data)
             programs[rank] = tuple(program.steps)
-            steps += len(program.steps)
+            steps += max(len(program.steps), sum(len(step.writes) for step in program.steps) // 2)
             if steps > MAX_STEPS or (index >= 7 and steps * topology.size > 2 * MAX_STEPS * (index + 1)):
                 raise ScheduleError(f"{name} on {topology.size} ranks passes the limit of {MAX_STEPS:,} steps")
     return Schedule(name, collective, tuple(programs), root, pipelined)

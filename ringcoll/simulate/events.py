@@ -25,10 +25,11 @@ class Prediction(NamedTuple):
 
 
 class _Path(NamedTuple):
-    """`holds` pairs each link or port with its seconds for the whole buffer. Ports follow the links."""
+    """`holds` pairs each link or port with its seconds for a whole slice."""
 
     holds: tuple[tuple[int, float], ...]
     latency: float
+    switch_seconds: float = 0.0
 
 
 class Simulator:
@@ -54,7 +55,8 @@ class Simulator:
         paths = []
         for route in self.routes:
             holds = tuple((index, slice_bytes / rate) for index, rate in self.topology.resources(route))
-            paths.append(_Path(holds, sum(links[link].latency_seconds for link in route)))
+            latency = sum(links[link].latency_seconds for link in route)
+            paths.append(_Path(holds, latency, sum(links[link].switch_seconds for link in route)))
         return Prediction(max(self._run(paths, self.shares, pipeline), default=0.0), pipeline.slices)
 
     def rounds(self) -> list[float]:
@@ -149,11 +151,11 @@ class Simulator:
             step = event % count
             base = event - step
             for message in flow.sent(step):
-                holds, latency = paths[self.route_of[message]]
+                holds, latency, switching = paths[self.route_of[message]]
                 passed = now
                 for resource, seconds in holds:
                     free = free_at[resource]
-                    free = free_at[resource] = (free if free > now else now) + seconds * shares[step]
+                    free = free_at[resource] = (free if free > now else now) + switching + seconds * shares[step]
                     if free > passed:
                         passed = free
                 release(base + flow.receiver[message], passed + latency)

@@ -7,6 +7,7 @@ from heapq import heappop, heappush
 from ringcoll.errors import TopologyError
 from ringcoll.topology.graph import Topology
 
+SWITCHED = -1  # the channel that takes a dark link to its peer, where there is one
 _SEARCHES = 64  # kept for reuse; callers ask for one source's routes together
 
 
@@ -20,13 +21,19 @@ class Router:
         self.topology = topology
         self._direct: dict[tuple[int, int], list[int]] = defaultdict(list)
         self._leaving: list[list[int]] = [[] for _ in topology.nodes]
+        self._dark: dict[tuple[int, int], int] = {}
         for index, link in enumerate(topology.links):
+            if link.switch_seconds:
+                self._dark[link.source, link.target] = index
+                continue
             self._direct[link.source, link.target].append(index)
             self._leaving[link.source].append(index)
         self._searches: dict[int, tuple[dict[int, int], Iterator[int]]] = {}
 
     def route(self, source: int, target: int, channel: int = 0) -> tuple[int, ...]:
         """Indices into the topology's links."""
+        if channel == SWITCHED and (source, target) in self._dark:
+            return (self._dark[source, target],)
         if parallel := self._direct.get((source, target)):
             return (parallel[channel % len(parallel)],)
         if source not in self._searches:

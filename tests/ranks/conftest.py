@@ -1,5 +1,4 @@
 import math
-import os
 
 import pytest
 from mpi4py import MPI
@@ -12,16 +11,21 @@ def pytest_itemcollected(item):
     item.add_marker(pytest.mark.mpi)
 
 
-@pytest.fixture(scope="session", params=["auto", "mpi"])
-def transport(request):
-    os.environ["RINGCOLL_TRANSPORT"] = request.param
-    yield request.param
-    del os.environ["RINGCOLL_TRANSPORT"]
+TRANSPORTS = {"params": ["auto", "mpi"], "ids": ["memory", "messages"]}
 
 
-@pytest.fixture(scope="session")
-def comm(transport):
-    with ringcoll.Communicator(timeout=100) as communicator:
+@pytest.fixture(**TRANSPORTS)
+def transport(request, monkeypatch):
+    monkeypatch.setenv("RINGCOLL_TRANSPORT", request.param)
+    return request.param
+
+
+@pytest.fixture(scope="session", **TRANSPORTS)
+def comm(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RINGCOLL_TRANSPORT", request.param)
+        communicator = ringcoll.Communicator(timeout=100)
+    with communicator:
         yield communicator
 
 

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from oracle import assert_equal, inputs, reduced
 
+import ringcoll
+
 BLOCKED = pytest.mark.parametrize("algorithm", ["ring", "dual_ring", "hierarchical", "halving", "direct", "auto"])
 
 
@@ -46,6 +48,34 @@ def test_all_gather(comm, algorithm):
     whole = inputs(1, (sum(counts), 2))[0]
     own = np.split(whole, np.cumsum(counts))[comm.rank]
     assert_equal(comm.all_gather(own, counts=counts, algorithm=algorithm), whole)
+
+
+@pytest.mark.parametrize("algorithm", ["ring", "direct", "binary_exchange", "auto"])
+def test_all_to_all(comm, algorithm):
+    n, r = comm.size, comm.rank
+    if algorithm == "binary_exchange" and n & n - 1:
+        with pytest.raises(ValueError, match="power-of-two"):
+            comm.all_to_all(np.ones(n), algorithm=algorithm)
+        return
+    for shape, dtype in [((0,), "f4"), ((1,), "i1"), ((3, 5), "f2"), ((400_009 // n,), "f4")]:
+        arrays = inputs(n, (n, *shape), dtype)
+        x, expected = np.concatenate(arrays[r]), np.concatenate(arrays[:, r])
+        assert_equal(comm.all_to_all(x, algorithm=algorithm), expected)
+        assert comm.all_to_all(x, out=x, algorithm=algorithm) is x
+        assert_equal(x, expected)
+    counts = np.random.default_rng(n).integers(0, 3, (n, n)) * 5003
+    blocks = [[np.arange(2 * counts[s, t]).reshape(-1, 2) + 1000 * s + t for t in range(n)] for s in range(n)]
+    x, expected = np.concatenate(blocks[r]), np.concatenate([row[r] for row in blocks])
+    assert_equal(comm.all_to_all(x, send_counts=counts[r], algorithm=algorithm), expected)
+    out = np.empty_like(expected)
+    comm.all_to_all(x, out=out, send_counts=counts[r], recv_counts=counts[:, r], algorithm=algorithm)
+    assert_equal(out, expected)
+
+
+def test_all_to_all_counts_that_do_not_meet(comm):
+    expects = [2 if comm.rank == 0 else 1] * comm.size
+    with pytest.raises(ringcoll.MismatchError, match="rank 0 sends 1 rows to rank 0, which expects 2"):
+        comm.all_to_all(np.ones(comm.size), send_counts=[1] * comm.size, recv_counts=expects)
 
 
 def test_bad_counts_and_shapes(comm):

@@ -1,0 +1,11 @@
+import pytest
+from launch import ROOT, mpirun, open_mpi_python
+
+
+@pytest.mark.parametrize("transport", ["auto", "mpi"], ids=["memory", "messages"])
+def test_seven_ranks_go_on_after_a_sigkill(transport):
+    script, flags = ROOT / "examples" / "survive.py", ["--with-ft", "ulfm"]
+    done = mpirun(8, script, python=open_mpi_python(), flags=flags, RINGCOLL_TRANSPORT=transport)
+    assert "rank 3 (host" in done.stdout, done
+    assert "300 right sums; the last was over ranks 0, 1, 2, 4, 5, 6, 7" in done.stdout, done
+    assert "Traceback" not in done.stderr
