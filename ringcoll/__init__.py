@@ -17,6 +17,8 @@ from ringcoll.errors import (
 
 if TYPE_CHECKING:
     from ringcoll.communicator import Communicator
+    from ringcoll.dropin import accelerate
+    from ringcoll.formats import load_schedule, save_schedule
 
 __version__ = "0.1.0"
 __all__ = [
@@ -27,9 +29,17 @@ __all__ = [
     "RingcollError",
     "ScheduleError",
     "TopologyError",
+    "accelerate",
+    "load_schedule",
+    "save_schedule",
 ]
 
-_LAZY = {"Communicator": "ringcoll.communicator"}
+_LAZY = {
+    "Communicator": "ringcoll.communicator",
+    "accelerate": "ringcoll.dropin",
+    "load_schedule": "ringcoll.formats",
+    "save_schedule": "ringcoll.formats",
+}
 
 
 def __getattr__(name: str) -> Any:

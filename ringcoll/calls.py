@@ -42,6 +42,33 @@ def all_reduce(x: Any, op: Any, out: Any) -> Call:
     return Call("all_reduce", source, target, out, ((source.size,),), operation)
 
 
+def _checked_root(root: Any, size: int) -> int:
+    try:
+        number = operator.index(root)
+    except TypeError:
+        raise TypeError(f"root must be a rank, not {root!r}") from None
+    if not 0 <= number < size:
+        raise ValueError(f"root must be a rank from 0 to {size - 1}, not {number}")
+    return number
+
+
+def broadcast(rank: int, size: int, x: Any, root: Any) -> Call:
+    source, root = arrays.view_of(x, "x"), _checked_root(root, size)
+    arrays.type_name(source.dtype)
+    if rank != root:
+        arrays.require_writable(source, "x")
+    return Call("broadcast", source, source, x, ((source.size,),), root=root)
+
+
+def reduce(rank: int, size: int, x: Any, op: Any, root: Any, out: Any) -> Call:
+    root = _checked_root(root, size)
+    if rank == root:
+        return all_reduce(x, op, out)._replace(name="reduce", root=root)
+    source = arrays.view_of(x, "x")
+    operation = arrays.operation_name(op, arrays.type_name(source.dtype))
+    return Call("reduce", source, NOTHING, None, ((source.size,),), operation, root)
+
+
 def _checked_counts(counts: Any, name: str, size: int) -> list[int]:
     try:
         rows = [operator.index(count) for count in counts]

@@ -1,32 +1,28 @@
 """The communicator: ringcoll's collectives on a group of MPI ranks."""
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
 
-from ringcoll import arrays, calls
-from ringcoll.algorithms.catalogue import applicable
-from ringcoll.calls import NOTHING, Call, Counts
+from ringcoll import calls
+from ringcoll.algorithms.catalogue import Choice
+from ringcoll.calls import NOTHING, Counts
+from ringcoll.dispatch import Binding, Dispatcher
 from ringcoll.errors import RingcollError
 from ringcoll.kernels.cache import address_of
 from ringcoll.runtime import mpi, regroup
-from ringcoll.runtime.binding import Plan
 from ringcoll.runtime.emulation import Clocks, Emulation
 from ringcoll.runtime.engine import Engine
 from ringcoll.runtime.mpi import MPI
-from ringcoll.runtime.planner import Planner, Request
 from ringcoll.runtime.team import Team
 from ringcoll.schedule.collectives import COLLECTIVES
-from ringcoll.schedule.program import Builder
 from ringcoll.selection import Selector
 from ringcoll.settings import DEFAULT_TIMEOUT, Settings, agreed_topology, read_settings
 from ringcoll.topology import Topology
 from ringcoll.topology.mapper import restrict, without
-
-Algorithm = str | Builder
 
 
 class Communicator:
@@ -71,36 +67,49 @@ class Communicator:
         self._engine = engine = Engine(team, settings.shared)
         self._quick = engine.quick
         self._emulation = Emulation(team.rank, topology, clocks) if clocks else None
-        self._time_scale = clocks.scale if clocks else 1.0
         selector = Selector(topology, len(set(engine.memory.hosts)), max(team.crowding))
-        self._planner = Planner(team.rank, engine.memory, selector, engine.state.tag_limit, self._emulation)
+        self._call = Dispatcher(engine, selector, self._emulation, settings.algorithm)
 
     def _derived(self, team: Team, topology: Topology, clocks: Clocks | None) -> Self:
         derived = object.__new__(type(self))
         derived._start(team, self._settings, topology, clocks)
         return derived
 
-    def all_reduce(self, x: Any, op: Any = "sum", *, out: Any = None, algorithm: Algorithm = "auto") -> Any:
+    # Each collective first offers its arguments to the compiled entry, which knows the calls it has seen.
+
+    def all_reduce(
+        self, x: Any, op: Any = "sum", *, out: Any = None, algorithm: Choice = "auto", async_op: bool = False
+    ) -> Any:
         """Reduce all ranks' `x`, in place unless `out` is given. Every rank gets the same bits."""
-        if self._quick(x, out, "all_reduce", op, algorithm):
+        if self._quick(x, out, "all_reduce", op, algorithm, async_op):
             return x if out is None else out
-        return self._call(calls.all_reduce(x, op, out), algorithm, (x, out, "all_reduce", op, algorithm))
+        memo = (x, out, "all_reduce", op, algorithm, async_op)
+        return self._call(calls.all_reduce(x, op, out), algorithm, async_op, memo)
 
     def reduce_scatter(
-        self, x: Any, op: Any = "sum", *, out: Any = None, counts: Counts = None, algorithm: Algorithm = "auto"
+        self,
+        x: Any,
+        op: Any = "sum",
+        *,
+        out: Any = None,
+        counts: Counts = None,
+        algorithm: Choice = "auto",
+        async_op: bool = False,
     ) -> Any:
         """Reduce all ranks' `x`, and return this rank's rows: `counts[rank]`, or as `np.array_split` divides them."""
-        if self._quick(x, out, "reduce_scatter", op, algorithm, counts):
+        if self._quick(x, out, "reduce_scatter", op, algorithm, async_op, counts):
             return out
-        memo = (x, out, "reduce_scatter", op, algorithm, None) if out is not None and counts is None else None
-        return self._call(calls.reduce_scatter(self.rank, self.size, x, op, out, counts), algorithm, memo)
+        memo = (x, out, "reduce_scatter", op, algorithm, async_op, None) if out is not None and counts is None else ()
+        return self._call(calls.reduce_scatter(self.rank, self.size, x, op, out, counts), algorithm, async_op, memo)
 
-    def all_gather(self, x: Any, *, out: Any = None, counts: Counts = None, algorithm: Algorithm = "auto") -> Any:
+    def all_gather(
+        self, x: Any, *, out: Any = None, counts: Counts = None, algorithm: Choice = "auto", async_op: bool = False
+    ) -> Any:
         """Return all ranks' `x` joined on axis 0. Where they differ in rows, `counts` lists each rank's."""
-        if self._quick(x, out, "all_gather", algorithm, counts):
+        if self._quick(x, out, "all_gather", algorithm, async_op, counts):
             return out
-        memo = (x, out, "all_gather", algorithm, None) if out is not None and counts is None else None
-        return self._call(calls.all_gather(self.rank, self.size, x, out, counts), algorithm, memo)
+        memo = (x, out, "all_gather", algorithm, async_op, None) if out is not None and counts is None else ()
+        return self._call(calls.all_gather(self.rank, self.size, x, out, counts), algorithm, async_op, memo)
 
     def all_to_all(
         self,
@@ -109,16 +118,52 @@ class Communicator:
         out: Any = None,
         send_counts: Counts = None,
         recv_counts: Counts = None,
-        algorithm: Algorithm = "auto",
+        algorithm: Choice = "auto",
+        async_op: bool = False,
     ) -> Any:
         """Send block j of axis 0 to rank j, and return what arrived. Counts are rows; all ranks or none give them."""
-        if self._quick(x, out, "all_to_all", algorithm, send_counts, recv_counts):
+        if self._quick(x, out, "all_to_all", algorithm, async_op, send_counts, recv_counts):
             return out
         if send_counts is None and recv_counts is None:
-            memo = None if out is None else (x, out, "all_to_all", algorithm, None, None)
-            return self._call(calls.all_to_all(self.size, x, out), algorithm, memo)
-        shared = self._call(calls.counts_to_share(self.size, x, out, send_counts, recv_counts), "auto", None)
-        return self._call(calls.uneven_all_to_all(self.rank, x, out, shared), algorithm, None)
+            memo = () if out is None else (x, out, "all_to_all", algorithm, async_op, None, None)
+            return self._call(calls.all_to_all(self.size, x, out), algorithm, async_op, memo)
+        shared = self._call(calls.counts_to_share(self.size, x, out, send_counts, recv_counts))
+        return self._call(calls.uneven_all_to_all(self.rank, x, out, shared), algorithm, async_op)
+
+    def broadcast(self, x: Any, root: int = 0, *, algorithm: Choice = "auto", async_op: bool = False) -> Any:
+        """Overwrite every rank's `x` with the root's, and return `x`."""
+        if self._quick(x, None, "broadcast", root, algorithm, async_op):
+            return x
+        memo = (x, None, "broadcast", root, algorithm, async_op)
+        return self._call(calls.broadcast(self.rank, self.size, x, root), algorithm, async_op, memo)
+
+    def reduce(
+        self,
+        x: Any,
+        op: Any = "sum",
+        root: int = 0,
+        *,
+        out: Any = None,
+        algorithm: Choice = "auto",
+        async_op: bool = False,
+    ) -> Any:
+        """As `all_reduce` on the root. The other ranks keep `x`, ignore `out` and get None."""
+        if self._quick(x, out, "reduce", op, root, algorithm, async_op):
+            return None if root != self.rank else x if out is None else out
+        memo = (x, out, "reduce", op, root, algorithm, async_op)
+        return self._call(calls.reduce(self.rank, self.size, x, op, root, out), algorithm, async_op, memo)
+
+    def barrier(self, *, algorithm: Choice = "auto", async_op: bool = False) -> Any:
+        """Return when all ranks have called this. `algorithm` is one for `all_reduce`."""
+        if self._quick(NOTHING, None, "barrier", algorithm, async_op):
+            return None
+        return self._call(calls.BARRIER, algorithm, async_op, (NOTHING, None, "barrier", algorithm, async_op))
+
+    def plan(self, collective: str, *arguments: Any, async_op: bool = False, **keywords: Any) -> Callable[[], Any]:
+        """Check and bind a call of the method with this name once. Each call of the result runs it on those arrays."""
+        if collective not in (*COLLECTIVES, "barrier"):
+            raise ValueError(f"unknown collective {collective!r}; use one of {', '.join(COLLECTIVES)}, barrier")
+        return getattr(self, collective)(*arguments, async_op=Binding(async_op), **keywords)
 
     def split(self, color: int | None, key: int = 0) -> Self | None:
         """The communicator of the ranks with this `color`, ordered by `key`, on their part of the topology.
@@ -127,7 +172,7 @@ class Communicator:
         """
         own = np.array([[MPI.UNDEFINED if color is None else operator.index(color), operator.index(key)]])
         call = calls.all_gather(0, self.size, own, None, None)._replace(name="split")
-        colors, keys = self._call(call, "auto", None).T
+        colors, keys = self._call(call).T
         if own[0, 0] == MPI.UNDEFINED:
             return None
         ranks = sorted(np.flatnonzero(colors == color).tolist(), key=keys.__getitem__)
@@ -159,11 +204,6 @@ class Communicator:
         clocks = Clocks(survivors, topology, self._settings.shared) if self._emulation else None
         return self._derived(survivors, topology, clocks)
 
-    def barrier(self) -> None:
-        """Return when all ranks have called this."""
-        if not self._quick(NOTHING, None, "barrier"):
-            self._call(calls.BARRIER, "auto", (NOTHING, None, "barrier"))
-
     def stats(self) -> dict[str, Any]:
         """`algorithm` is the last one run. `bytes_to` is the payload sent so far, by peer rank.
 
@@ -176,7 +216,7 @@ class Communicator:
             "algorithm": last.algorithm if last else None,
             "bytes_to": sent,
             "link_bytes": self._emulation.link_bytes() if self._emulation else {},
-            "time_scale": self._time_scale,
+            "time_scale": self._call.time_scale,
         }
 
     def close(self) -> None:
@@ -196,40 +236,4 @@ class Communicator:
 
     def _close(self, reason: str) -> None:
         self._engine.close(reason)
-        self._planner.clear()
-
-    def _plan(self, call: Call, algorithm: Algorithm) -> Plan:
-        self._engine.check_usable()
-        if not (isinstance(algorithm, str) or callable(algorithm)):
-            raise TypeError(f"algorithm must be a name or a function, not {algorithm!r}")
-        preferred = self._settings.algorithm
-        if algorithm == "auto" != preferred and call.name in COLLECTIVES:
-            algorithm = preferred if preferred in applicable(call.name, self._topology) else algorithm
-        dtype = call.source.dtype
-        element = arrays.type_name(dtype)
-        return self._planner.plan(
-            Request(call.name, algorithm, element, dtype.itemsize, call.blocks, call.operation, call.root)
-        )
-
-    def _call(self, call: Call, algorithm: Algorithm, memo: tuple[Any, ...] | None) -> Any:
-        """Run a call that the quick entry declined, and teach it calls like `memo`."""
-        plan = self._plan(call, algorithm)
-        if self._run(plan, call) and memo and not self._emulation:
-            self._engine.remember(plan, *memo)
-        if self._emulation:
-            self._time_scale = self._emulation.clocks.scale * plan.record.slowdown
-            self._emulation.warn_if_behind(self._engine.state)
-        return call.result
-
-    def _run(self, plan: Plan, call: Call) -> bool:
-        """Returns whether the arrays were used where they lie. Others go through contiguous copies."""
-        source, target = call.source, call.target
-        if not arrays.is_plain(source):
-            source = arrays.plain_like(source)
-            source[...] = call.source
-        if not arrays.is_plain(target):
-            target = source if call.source is target else arrays.plain_like(target)
-        self._engine.run(plan, source, target)
-        if target is not call.target:
-            call.target[...] = target
-        return source is call.source and target is call.target
+        self._call.planner.clear()

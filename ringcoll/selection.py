@@ -28,7 +28,7 @@ class Slicing(NamedTuple):
 
 
 @lru_cache(maxsize=8)
-def _candidates(collective: str, topology: Topology) -> dict[str, tuple[Simulator, float]]:
+def _candidates(collective: str, topology: Topology, root: int) -> dict[str, tuple[Simulator, float]]:
     """Each algorithm's simulator, and the seconds that its busiest link needs for one byte of the buffer."""
     candidates = {}
     switched = any(link.target >= topology.size for link in topology.links)
@@ -36,26 +36,26 @@ def _candidates(collective: str, topology: Topology) -> dict[str, tuple[Simulato
         if name == "xtree" and switched:  # its trees are slow to grow, and through a switch a ring is as good
             continue
         with suppress(ScheduleError):  # too large for this algorithm
-            simulator = Simulator(schedule_for(name, collective, topology), topology)
+            simulator = Simulator(schedule_for(name, collective, topology, root), topology)
             busy = (load / link.bytes_per_second for load, link in zip(simulator.link_loads(), topology.links))
             candidates[name] = simulator, max(busy, default=0.0)
     return candidates
 
 
 @lru_cache(maxsize=256)
-def _fastest(collective: str, topology: Topology, size: int) -> str:
+def _fastest(collective: str, topology: Topology, size: int, root: int) -> str:
     best, least = "", math.inf
     for name, (simulator, busiest) in sorted(
-        _candidates(collective, topology).items(), key=lambda c: round(math.log(c[1][1] or 1), 6)
+        _candidates(collective, topology, root).items(), key=lambda c: round(math.log(c[1][1] or 1), 6)
     ):
         if busiest * size < least * _MARGIN and (seconds := simulator.predict(size).seconds) < least * _MARGIN:
             best, least = name, seconds
     return best
 
 
-def fastest_on_fabric(collective: str, topology: Topology, size: int) -> str:
+def fastest_on_fabric(collective: str, topology: Topology, size: int, root: int = 0) -> str:
     """The algorithm with the least simulated time, at the nearest power of two below this size."""
-    return _fastest(collective, topology, 1 << max(size.bit_length() - 1, 0))
+    return _fastest(collective, topology, 1 << max(size.bit_length() - 1, 0), root)
 
 
 @dataclass(frozen=True)
@@ -66,10 +66,10 @@ class Selector:
     hosts: int
     crowding: float
 
-    def choose(self, collective: str, size: int) -> str:
+    def choose(self, collective: str, size: int, root: int) -> str:
         """The algorithm for a buffer of `size` bytes."""
         if self.topology.kind != "host" and size:
-            return fastest_on_fabric(collective, self.topology, size)
+            return fastest_on_fabric(collective, self.topology, size, root)
         if collective == "all_reduce" and size <= 8 << 10:
             return "one_shot"
         return "direct"

@@ -3,7 +3,7 @@
 import pytest
 from launch import mpirun, on_ranks, succeeded
 
-CORE = ["test_values.py", "test_shapes.py", "test_communicator.py", "test_blocks.py"]
+CORE = ["test_values.py", "test_shapes.py", "test_communicator.py", "test_blocks.py", "test_rooted.py", "test_async.py"]
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4, 5, 8, 16])

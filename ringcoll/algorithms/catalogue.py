@@ -23,6 +23,8 @@ from ringcoll.schedule.model import build
 from ringcoll.schedule.program import Builder
 from ringcoll.topology import Topology
 
+Choice = str | Builder | Schedule  # what `algorithm=` takes
+
 
 @dataclass(frozen=True)
 class Algorithm:
@@ -43,13 +45,13 @@ class Algorithm:
 
 
 ALGORITHMS = {
-    "ring": Algorithm(ring, unmet=ring.unmet),
+    "ring": Algorithm(ring, pipelined=("broadcast", "reduce"), unmet=ring.unmet),
     "ibing": Algorithm(ibing),
     "dual_ring": Algorithm(dual_ring),
     "rail": Algorithm(rail, pipelined=COLLECTIVES, unmet=rail.unmet),
     "tree": Algorithm(tree, pipelined=COLLECTIVES),
     "xtree": Algorithm(xtree, pipelined=xtree.PIPELINED),
-    "hierarchical": Algorithm(hierarchical, pipelined=COLLECTIVES),
+    "hierarchical": Algorithm(hierarchical, pipelined=COLLECTIVES.keys() - {"all_to_all"}),
     "halving": Algorithm(halving),
     "direct": Algorithm(direct),
     "one_shot": Algorithm(one_shot),
@@ -71,9 +73,13 @@ def require(name: str, collective: str, topology: Topology) -> Algorithm:
 
 
 def schedule_for(
-    algorithm: str | Builder, collective: str, topology: Topology, root: int = 0, chunks: int | None = None
+    algorithm: Choice, collective: str, topology: Topology, root: int = 0, chunks: int | None = None
 ) -> Schedule:
     """The schedule that a built-in algorithm, or a user's function, writes for this topology."""
+    if not 0 <= root < topology.size:
+        raise ValueError(f"root must be a rank from 0 to {topology.size - 1}, not {root}")
+    if isinstance(algorithm, Schedule):
+        return _fitting(algorithm, collective, topology.size, root)
     if isinstance(algorithm, str):
         entry = require(algorithm, collective, topology)
         builder, name, pipelined = getattr(entry.module, collective), algorithm, collective in entry.pipelined
@@ -83,6 +89,16 @@ def schedule_for(
     if COLLECTIVES[collective].blocked:
         builder = _in_group_order(builder)
     return build(builder, collective, topology, name=name, root=root, chunks=chunks, pipelined=pipelined)
+
+
+def _fitting(schedule: Schedule, collective: str, size: int, root: int) -> Schedule:
+    def describe(collective: str, size: int, root: int) -> str:
+        return f"{collective} on {size} ranks" + f" with root {root}" * COLLECTIVES[collective].rooted
+
+    written, wanted = describe(schedule.collective, schedule.size, schedule.root), describe(collective, size, root)
+    if written != wanted:
+        raise ValueError(f"the schedule {schedule.name!r} is for {written}, not for {wanted}")
+    return schedule
 
 
 def _in_group_order(builder: Builder) -> Builder:

@@ -31,3 +31,17 @@ def all_to_all(program: Program, group: Group, data: Span) -> None:
         program.step(reads=[block[r + offset]], writes=[group.peer(r + offset)])
     for offset in range(1, n):
         program.step(reads=[group.peer(r - offset)], writes=[block[r - offset]])
+
+
+def broadcast(program: Program, group: Group, data: Span) -> None:
+    if group.index == group.root:
+        program.step(reads=[data], writes=group.others())
+    else:
+        program.step(reads=[group.peer(group.root)], writes=[data])
+
+
+def reduce(program: Program, group: Group, data: Span) -> None:
+    if group.index == group.root:
+        program.step(reads=[*group.others(), data], writes=[data])
+    else:
+        program.step(reads=[data], writes=[group.peer(group.root)])

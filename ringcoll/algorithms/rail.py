@@ -6,10 +6,7 @@ from ringcoll.topology import Topology
 
 
 def _packages(topology: Topology, ranks: tuple[int, ...]) -> list[list[int]]:
-    packages: dict[tuple[int, ...], list[int]] = {}
-    for rank in ranks:
-        packages.setdefault(topology.domains[rank], []).append(rank)
-    return list(packages.values())
+    return topology.by_domain(ranks, max(len(topology.domains[0]) - 1, 0))
 
 
 def unmet(collective: str, topology: Topology) -> str | None:

@@ -1,6 +1,6 @@
 """The ring: 2(N-1) steps to the right, each moving M/N bytes."""
 
-from ringcoll.schedule import Group, Program, Span, join
+from ringcoll.schedule import Group, Peer, Program, Span, join
 from ringcoll.topology import Topology
 
 _MOST_FORWARDING = 128  # ranks; the blocks in transit grow with the cube of their number
@@ -49,3 +49,21 @@ def all_to_all(program: Program, group: Group, data: Span) -> None:
         if hop < n - 1:
             program.step(reads=[join(transit[ahead] for ahead in range(1, n - hop))], writes=[right])
         program.step(reads=[transit[0]], writes=[block[r - hop]])
+
+
+def _chain(group: Group, first: int) -> tuple[list[Peer], list[Peer]]:
+    """The members before and after this one, if any, on a chain that starts at member `first`."""
+    r, position = group.index, (group.index - first) % group.size
+    return [group.peer(r - 1)] * (position > 0), [group.peer(r + 1)] * (position < group.size - 1)
+
+
+def broadcast(program: Program, group: Group, data: Span) -> None:
+    """A chain that starts at the root."""
+    left, right = _chain(group, group.root)
+    program.step(reads=left or [data], writes=[data, *right] if left else right)
+
+
+def reduce(program: Program, group: Group, data: Span) -> None:
+    """A chain that ends at the root."""
+    left, right = _chain(group, group.root + 1)
+    program.step(reads=[*left, data], writes=right or [data])

@@ -30,3 +30,20 @@ def all_reduce(program: Program, group: Group, data: Span) -> None:
         program.lane().step(reads=[*children, half], writes=parent or [half, *children])
         if parent:
             program.lane().step(reads=parent, writes=[half, *children])
+
+
+def _rooted_neighbours(group: Group) -> tuple[list[Peer], list[Peer]]:
+    """This member's parent, if any, and children, in one binary tree below the root."""
+    node = (group.index - group.root) % group.size
+    children = [group.peer(group.root + child) for child in (2 * node + 1, 2 * node + 2) if child < group.size]
+    return [group.peer(group.root + (node - 1) // 2)] if node else [], children
+
+
+def broadcast(program: Program, group: Group, data: Span) -> None:
+    parent, children = _rooted_neighbours(group)
+    program.step(reads=parent or [data], writes=[data, *children] if parent else children)
+
+
+def reduce(program: Program, group: Group, data: Span) -> None:
+    parent, children = _rooted_neighbours(group)
+    program.step(reads=[*children, data], writes=parent or [data])

@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import weakref
 from collections.abc import Callable
 
 import numpy as np
@@ -25,6 +26,13 @@ _BRIEF_BYTES = 64 << 10
 
 def _round_up(sizes: np.ndarray, unit: int) -> np.ndarray:
     return (sizes + unit - 1) // unit * unit
+
+
+_living: "weakref.WeakValueDictionary[int, Plan]" = weakref.WeakValueDictionary()
+
+
+def plan_at(address: int) -> "Plan | None":
+    return _living.get(address)
 
 
 class Plan:
@@ -81,6 +89,7 @@ class Plan:
             brief=total_bytes <= _BRIEF_BYTES and not slicing.lane_window,
         )
         self.address = ctypes.addressof(self.record)
+        _living[self.address] = self
 
     def awaited(self, number: int, chain: int) -> tuple[int, ...]:
         """The peers whose messages the slice with this number is waiting for."""

@@ -11,7 +11,8 @@ from ringcoll.kernels import layout
 from ringcoll.kernels.cache import address_of, entry
 from ringcoll.kernels.operations import COPY_KERNEL
 from ringcoll.runtime import lifetime, mpi
-from ringcoll.runtime.binding import Plan
+from ringcoll.runtime.background import Background
+from ringcoll.runtime.binding import Plan, plan_at
 from ringcoll.runtime.memory import HostMemory
 from ringcoll.runtime.mpi import MPI
 from ringcoll.runtime.signature import Signature
@@ -35,15 +36,15 @@ class Engine:
         self._memos = (layout.Memo * layout.MEMO_ENTRIES)()
         self._remembered: dict[int, tuple[Plan, tuple[Any, ...]]] = {}
         self._mpi_scratch = ctypes.create_string_buffer(256)
-        self._running: Plan | None = None
         self._refusal = ""
         self._last: Signature | None = None
         self.state = self._initial_state()
         address = ctypes.addressof(self.state)
-        self.quick, self._key_of, self._run = (entry(name, address) for name in ("quick", "key_of", "run"))
+        self.quick, self._key_of, self.try_run = (entry(name, address) for name in ("quick", "key_of", "run"))
         self.watch = Watch(team, self.memory, self.state, entry("resume", address), self._awaited)
         self._supervise = self.watch.supervise
         self.state.supervisor = id(self._supervise)
+        self.background = Background(self.state)
         lifetime.register(self)
 
     def _initial_state(self) -> layout.State:
@@ -89,9 +90,7 @@ class Engine:
             raise kind(f"this communicator cannot be used after its earlier failure, {cause}")
 
     def run(self, plan: Plan, source: np.ndarray, target: np.ndarray) -> None:
-        if not self.state.busy:
-            self._running = plan
-        if not self._run(plan.address, source, target):
+        if not self.try_run(plan.address, source, target):
             self.check_usable()
             raise RingcollError("another thread is in a call on this communicator; give each thread its own")
 
@@ -110,17 +109,21 @@ class Engine:
             self._last = Signature.unpack(self.watch.reports.read(self.team.rank).calls[self.state.call].signature)
         return self._last
 
-    def _plan_in_use(self) -> Plan | None:
-        plans = (self._running, *(plan for plan, _ in self._remembered.values()))
-        return next((plan for plan in plans if plan and plan.address == self.state.plan), None)
-
     def _awaited(self) -> tuple[int, ...]:
         """The peers whose messages the oldest unfinished slice lacks."""
-        state, plan = self.state, self._plan_in_use()
+        state, plan = self.state, plan_at(self.state.plan)
         return plan.awaited(state.finished, state.chain) if plan and state.finished < state.started else ()
+
+    def _settle(self, reason: str) -> None:
+        """Let pending asynchronous calls finish, or after an exception, make them fail."""
+        if self.background.pending and not self._refusal:
+            if reason.startswith("raised"):
+                self.watch.end(max(self.state.call, 1), PeerFailure, reason)
+            self.background.drain()
 
     def withdraw(self, reason: str) -> None:
         """Release the ranks that are still waiting for this one, but keep the MPI communicator."""
+        self._settle(reason)
         if self._refusal or self.state.busy:
             raise RingcollError(self._refusal or "another thread is in a call on this communicator")
         self.watch.end(self.state.call + 1, PeerFailure, reason)
@@ -129,9 +132,11 @@ class Engine:
         """Leave the communicator. This waits for no other rank, unless this one has only been sending."""
         if self._refusal:
             return
-        state, plan = self.state, self._plan_in_use()
+        self._settle(reason)
+        state, plan = self.state, plan_at(self.state.plan)
         if state.busy:
             raise RingcollError("another thread is in a call on this communicator; close it after that call")
+        self.background.stop()
         self.last_signature()
         failed, state.ended = state.ended, 1
         self._refusal = "this communicator is closed"

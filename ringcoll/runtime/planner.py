@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ringcoll.algorithms.catalogue import schedule_for
+from ringcoll.algorithms.catalogue import Choice, schedule_for
 from ringcoll.errors import ScheduleError
 from ringcoll.kernels.operations import HALVES
+from ringcoll.runtime.agreement import with_agreement
 from ringcoll.runtime.binding import Plan
 from ringcoll.runtime.emulation import Emulation
 from ringcoll.runtime.lowering import MAX_FRAMES, StepTable
@@ -16,7 +17,6 @@ from ringcoll.runtime.signature import RUNS_AS, Signature
 from ringcoll.runtime.staging import Staging
 from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.schedule.model import bulk_allocation
-from ringcoll.schedule.program import Builder
 from ringcoll.selection import Selector
 from ringcoll.verify import prove
 
@@ -27,7 +27,7 @@ class Request(NamedTuple):
     """A call without its arrays. `blocks` counts elements, as `Plan` describes."""
 
     call: str
-    algorithm: str | Builder
+    algorithm: Choice
     type: str
     item_bytes: int
     blocks: tuple[tuple[int, ...], ...]
@@ -52,7 +52,9 @@ class Planner:
         collective = RUNS_AS.get(request.call, request.call)
         blocks = np.array(request.blocks, np.int64)
         size = int(blocks.sum(axis=1).max()) * request.item_bytes
-        algorithm = self._selector.choose(collective, size) if request.algorithm == "auto" else request.algorithm
+        algorithm = (
+            self._selector.choose(collective, size, request.root) if request.algorithm == "auto" else request.algorithm
+        )
         widens = request.type in HALVES and COLLECTIVES[collective].reduces
         table = self._table(algorithm, collective, request.root, widens)
         count = request.blocks[0][0] if collective == "all_gather" and len(set(blocks.flat)) == 1 else blocks[0].sum()
@@ -67,10 +69,11 @@ class Planner:
             plan.record.slowdown = self._emulation.slowdown(message_bytes) if slicing.window > 1 else 1
         return plan
 
-    def _lower(self, algorithm: str | Builder, collective: str, root: int, widens: bool) -> StepTable:
+    def _lower(self, algorithm: Choice, collective: str, root: int, widens: bool) -> StepTable:
         """Every schedule is proved here before it runs, built-in or not."""
         with bulk_allocation():
-            proof = prove(schedule_for(algorithm, collective, self._selector.topology, root))
+            schedule = schedule_for(algorithm, collective, self._selector.topology, root)
+            proof = prove(with_agreement(schedule, self._memory.hosts))
             table = StepTable(
                 Staging(proof, self._memory.hosts, widens, bool(self._emulation)), self._rank, self._emulation
             )

@@ -48,6 +48,10 @@ def _own_block(spot: Spot) -> bool:
     return spot.rank == spot.block
 
 
+def _is_root(spot: Spot) -> bool:
+    return spot.rank == spot.root
+
+
 COLLECTIVES = {
     collective.name: collective
     for collective in (
@@ -55,5 +59,7 @@ COLLECTIVES = {
         Collective("reduce_scatter", ends=_own_block, blocked=True),
         Collective("all_gather", starts=_own_block, source=lambda spot: spot.block, blocked=True),
         Collective("all_to_all", source=lambda spot: spot.block, blocked=True, transposes=True),
+        Collective("broadcast", starts=_is_root, source=lambda spot: spot.root, rooted=True),
+        Collective("reduce", ends=_is_root, rooted=True),
     )
 }

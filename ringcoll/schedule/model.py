@@ -118,11 +118,11 @@ def build(
     """Run `builder` for every rank. A lone rank has nothing to exchange, so its program is empty."""
     data = Span()
     programs: list[tuple[Step, ...]] = [()] * topology.size
-    steps = 0
+    steps, root_index = 0, topology.ring.index(root)
     with bulk_allocation():
         for index, rank in enumerate(topology.ring if topology.size > 1 else ()):
-            program = Program(rank, topology, root, chunks)
-            builder(program, Group(topology.ring, index), data)
+            program = Program(rank, topology, chunks)
+            builder(program, Group(topology.ring, index, root=root_index), data)
             programs[rank] = tuple(program.steps)
             steps += max(len(program.steps), sum(len(step.writes) for step in program.steps) // 2)
             if steps > MAX_STEPS or (index >= 7 and steps * topology.size > 2 * MAX_STEPS * (index + 1)):

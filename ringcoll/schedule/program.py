@@ -27,11 +27,15 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Group:
-    """Ranks that work together, in ring order, as seen by the one at `index`."""
+    """Ranks that work together, in ring order, as seen by the one at `index`.
+
+    `root` is the index of the member that is the root of a broadcast or reduce.
+    """
 
     ranks: tuple[int, ...]
     index: int
     channel: int = 0
+    root: int = 0
 
     @property
     def size(self) -> int:
@@ -45,10 +49,10 @@ class Group:
         """Every other member, starting from the right-hand neighbour."""
         return [self.peer(self.index + offset) for offset in range(1, self.size)]
 
-    def subgroup(self, ranks: Iterable[int]) -> "Group":
+    def subgroup(self, ranks: Iterable[int], root: int = 0) -> "Group":
         """The group of these ranks, in this order. The calling rank must be one of them."""
         members = tuple(ranks)
-        return Group(members, members.index(self.ranks[self.index]), self.channel)
+        return Group(members, members.index(self.ranks[self.index]), self.channel, root)
 
     def on_channel(self, channel: int) -> "Group":
         """The same ranks on another channel, for a lane that runs beside this one."""
@@ -58,14 +62,13 @@ class Group:
 class Program:
     """One rank's steps. A read sees what the steps written before it have left in the span.
 
-    `root` is the root of a broadcast or reduce. `chunks` is the number of chunks a rank that the
-    user asked for, or None; only algorithms that have such a choice look at it.
+    `chunks` is the number of chunks a rank that the user asked for, or None. Only algorithms that
+    have such a choice look at it.
     """
 
-    def __init__(self, rank: int, topology: Topology, root: int = 0, chunks: int | None = None) -> None:
+    def __init__(self, rank: int, topology: Topology, chunks: int | None = None) -> None:
         self.rank = rank
         self.topology = topology
-        self.root = root
         self.chunks = chunks
         self.steps: list[Step] = []
         self._lane = 0

@@ -88,6 +88,13 @@ class Topology:
     def size(self) -> int:
         return len(self.domains)
 
+    def by_domain(self, ranks: Sequence[int], level: int) -> list[list[int]]:
+        """These ranks, grouped by their domain at a level. Below the last level, each rank is its own."""
+        groups: dict[tuple[int, ...], list[int]] = {}
+        for rank in ranks:
+            groups.setdefault((*self.domains[rank], rank)[: level + 1], []).append(rank)
+        return list(groups.values())
+
     def resources(self, route: Sequence[int]) -> list[tuple[int, float]]:
         """The links of a route and their ports, each with its rate. Ports are numbered after all links."""
         links, ports = self.links, self.ports

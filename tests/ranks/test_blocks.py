@@ -50,7 +50,7 @@ def test_all_gather(comm, algorithm):
     assert_equal(comm.all_gather(own, counts=counts, algorithm=algorithm), whole)
 
 
-@pytest.mark.parametrize("algorithm", ["ring", "direct", "binary_exchange", "auto"])
+@pytest.mark.parametrize("algorithm", ["ring", "direct", "hierarchical", "binary_exchange", "auto"])
 def test_all_to_all(comm, algorithm):
     n, r = comm.size, comm.rank
     if algorithm == "binary_exchange" and n & n - 1:

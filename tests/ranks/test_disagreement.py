@@ -44,6 +44,38 @@ def test_mismatch(transport, field, usual, odd, usual_call, odd_call):
             usual_call(comm)
 
 
+@pytest.mark.parametrize(
+    ("field", "usual_call", "odd_call"),
+    [
+        ("root", lambda comm: comm.broadcast(np.ones(5), 0), lambda comm: comm.broadcast(np.ones(5), SIZE - 1)),
+        ("root", lambda comm: comm.reduce(np.ones(5), root=SIZE - 1), lambda comm: comm.reduce(np.ones(5), root=0)),
+        ("count", lambda comm: comm.broadcast(np.ones(5)), lambda comm: comm.broadcast(np.ones(4))),
+        ("collective", lambda comm: comm.reduce(np.ones(5)), lambda comm: comm.broadcast(np.ones(5))),
+    ],
+)
+def test_a_rank_that_only_sends_hears_of_a_mismatch_by_its_close(transport, field, usual_call, odd_call):
+    comm = ringcoll.Communicator(timeout=30)
+    with pytest.raises(ringcoll.MismatchError, match=f"call 1: ranks disagree on {field}"):
+        (odd_call if ODD else usual_call)(comm)
+        comm.close()
+    comm.close()
+
+
+def test_every_receiver_of_a_broadcast_hears_of_a_mismatch_in_that_call(transport):
+    with ringcoll.Communicator(timeout=30) as comm, pytest.raises(ringcoll.MismatchError):
+        comm.broadcast(np.ones(5 + ODD))
+        assert comm.rank == 0
+        comm.barrier()
+
+
+def test_an_asynchronous_call_raises_in_wait(transport):
+    with ringcoll.Communicator(timeout=30) as comm:
+        first = comm.all_reduce(np.ones(5 + ODD), async_op=True)
+        with pytest.raises(ringcoll.MismatchError):
+            first.wait()
+        assert first.is_completed()
+
+
 def test_ranks_with_different_settings(transport):
     with pytest.raises(ringcoll.MismatchError, match="disagree on topology"):
         ringcoll.Communicator(topology=f"switch:{SIZE}" if ODD else None)

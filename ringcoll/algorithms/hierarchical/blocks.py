@@ -1,0 +1,53 @@
+"""Reduce-scatter and all-gather: in every other domain, one deputy handles an owner's block."""
+
+from ringcoll.schedule import Group, Peer, Program, Span, join
+
+_Exchange = tuple[int, Span, list[int]]  # an owner, its blocks, and who stands in for it in the other domains
+
+
+def _exchanges(program: Program, group: Group, data: Span) -> list[list[_Exchange]]:
+    """This rank's exchanges at each level, outermost first, where each block has a given owner.
+
+    In every other domain, the rank in the same position stands in for the owner.
+    """
+    owned = {rank: [block] for rank, block in zip(group.ranks, data.split(group.size))}
+    levels: list[list[_Exchange]] = []
+    while len(owned) > 1:
+        domains = program.topology.by_domain(list(owned), len(levels))
+        own = next(domain for domain in domains if program.rank in domain)
+        inner: dict[int, list[Span]] = {rank: [] for rank in own}
+        levels.append([])
+        for domain in domains:
+            for position, owner in enumerate(domain):
+                inner[own[position % len(own)]] += owned[owner]
+                deputies = [other[position % len(other)] for other in domains if other is not domain]
+                if deputies and program.rank in (owner, *deputies):
+                    levels[-1].append((owner, join(owned[owner]), deputies))
+        owned = inner
+    return levels
+
+
+def _turns(program: Program, exchanges: list[_Exchange]) -> list[_Exchange]:
+    """Start after this rank, so that the ranks do not all address the same owner at once."""
+    return sorted(exchanges, key=lambda exchange: (exchange[0] - program.rank - 1) % program.topology.size)
+
+
+def reduce_scatter(program: Program, group: Group, data: Span) -> None:
+    for channel, exchanges in reversed(list(enumerate(_exchanges(program, group, data), group.channel))):
+        lane = program.lane()
+        for owner, blocks, deputies in _turns(program, exchanges):
+            if owner == program.rank:
+                lane.step(reads=[*(Peer(deputy, channel) for deputy in deputies), blocks], writes=[blocks])
+            else:
+                lane.step(reads=[blocks], writes=[Peer(owner, channel)])
+
+
+def all_gather(program: Program, group: Group, data: Span) -> None:
+    for channel, exchanges in enumerate(_exchanges(program, group, data), group.channel):
+        lane = program.lane()
+        for owner, blocks, deputies in reversed(_turns(program, exchanges)):
+            if owner == program.rank:
+                deputies.sort(key=lambda deputy: (deputy - program.rank) % program.topology.size)
+                lane.step(reads=[blocks], writes=[Peer(deputy, channel) for deputy in deputies])
+            else:
+                lane.step(reads=[Peer(owner, channel)], writes=[blocks])

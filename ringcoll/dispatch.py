@@ -1,0 +1,94 @@
+"""Takes a checked call to the executor: now, in the background, or bound for later."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ringcoll import arrays
+from ringcoll.algorithms.catalogue import Choice, applicable
+from ringcoll.calls import Call
+from ringcoll.runtime.binding import Plan
+from ringcoll.runtime.emulation import Emulation
+from ringcoll.runtime.engine import Engine
+from ringcoll.runtime.planner import Planner, Request
+from ringcoll.schedule import Schedule
+from ringcoll.schedule.collectives import COLLECTIVES
+from ringcoll.selection import Selector
+
+
+class Binding:
+    """Passed as `async_op`, it asks for the call to be returned as a callable instead of run."""
+
+    def __init__(self, async_op: bool) -> None:
+        self.async_op = async_op
+
+
+class Dispatcher:
+    """`preferred` replaces "auto" in the collectives that it implements."""
+
+    def __init__(self, engine: Engine, selector: Selector, emulation: Emulation | None, preferred: str) -> None:
+        self._engine, self._emulation = engine, emulation
+        self.planner = Planner(engine.team.rank, engine.memory, selector, engine.state.tag_limit, emulation)
+        self.time_scale = emulation.clocks.scale if emulation else 1.0
+        self._preferred = {name: preferred for name in COLLECTIVES if preferred in applicable(name, selector.topology)}
+
+    def __call__(
+        self, call: Call, algorithm: Choice = "auto", async_op: bool | Binding = False, memo: tuple[Any, ...] = ()
+    ) -> Any:
+        """Run a call that the quick entry declined. It will accept arguments like `memo` from now on."""
+        plan = self._plan(call, algorithm)
+        if isinstance(async_op, Binding):
+            return self._bind(plan, call, async_op.async_op)
+        if async_op:
+            return self._submit(plan, call)
+        self._run_in_turn(plan, call)
+        if memo and not self._emulation and arrays.is_plain(call.source) and arrays.is_plain(call.target):
+            self._engine.remember(plan, *memo)
+        return call.result
+
+    def _plan(self, call: Call, algorithm: Choice) -> Plan:
+        self._engine.check_usable()
+        if not (isinstance(algorithm, str | Schedule) or callable(algorithm)):
+            raise TypeError(f"algorithm must be a name, a function or a loaded schedule, not {algorithm!r}")
+        if algorithm == "auto":
+            algorithm = self._preferred.get(call.name, algorithm)
+        dtype = call.source.dtype
+        element = arrays.type_name(dtype)
+        return self.planner.plan(
+            Request(call.name, algorithm, element, dtype.itemsize, call.blocks, call.operation, call.root)
+        )
+
+    def _bind(self, plan: Plan, call: Call, async_op: bool) -> Callable[[], Any]:
+        if async_op:
+            return partial(self._submit, plan, call)
+        slow = partial(self._run_in_turn, plan, call)
+        if self._emulation or not (arrays.is_plain(call.source) and arrays.is_plain(call.target)):
+            return slow
+        background, run = self._engine.background, self._engine.try_run
+        address, source, target, result = plan.address, call.source, call.target, call.result
+        return lambda: slow() if background.pending or not run(address, source, target) else result
+
+    def _submit(self, plan: Plan, call: Call) -> Any:
+        self._engine.check_usable()
+        return self._engine.background.submit(partial(self._run, plan, call))
+
+    def _run_in_turn(self, plan: Plan, call: Call) -> Any:
+        if self._engine.background.pending:
+            self._engine.background.drain()
+        return self._run(plan, call)
+
+    def _run(self, plan: Plan, call: Call) -> Any:
+        """Arrays that the executor cannot use where they lie go through contiguous copies."""
+        source, target = call.source, call.target
+        if not arrays.is_plain(source):
+            source = arrays.plain_like(source)
+            source[...] = call.source
+        if not arrays.is_plain(target):
+            target = source if call.source is target else arrays.plain_like(target)
+        self._engine.run(plan, source, target)
+        if target is not call.target and call.target.flags.writeable:  # a broadcast's root need not be
+            call.target[...] = target
+        if self._emulation:
+            self.time_scale = self._emulation.clocks.scale * plan.record.slowdown
+            self._emulation.warn_if_behind(self._engine.state)
+        return call.result
