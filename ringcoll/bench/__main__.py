@@ -13,13 +13,14 @@ except RingcollError as error:
     notice(str(error))
     sys.exit(2)
 
-from ringcoll.algorithms.catalogue import applicable, require
+from ringcoll.algorithms.catalogue import Choice, applicable, require, schedule_for
 from ringcoll.bench import report
 from ringcoll.bench.fabrics import print_fabrics, run_fabrics
 from ringcoll.bench.measure import Effort, everyones, measure
 from ringcoll.bench.options import kinds_of, make_parser, sizes_of
 from ringcoll.bench.results import Result, write_json
 from ringcoll.bench.workload import Workload, mpi_can_run
+from ringcoll.cli.arguments import call_of, resolve_algorithms
 from ringcoll.communicator import Communicator
 from ringcoll.units import format_size
 
@@ -27,17 +28,31 @@ _SHOWN = ("ring", "ibing", "dual_ring", "tree", "hierarchical")
 _FIRST = MPI.COMM_WORLD.rank == 0
 
 
-def _algorithms(options: argparse.Namespace, comm: Communicator) -> list[str]:
-    if options.algorithm is None:
+def _named(text: str | None) -> dict[str, Choice]:
+    """All ranks fail together, even where only one host lacks a file."""
+    named, problem = {}, None
+    try:
+        named = {} if text is None else resolve_algorithms(text)
+    except (ValueError, ScheduleError) as error:
+        problem = str(error)
+    if problem := next(filter(None, everyones(problem)), None):
+        raise ValueError(problem)
+    return named
+
+
+def _algorithms(options: argparse.Namespace, named: dict[str, Choice], comm: Communicator) -> dict[str, Choice]:
+    if not named:
         possible = applicable(options.collective, comm._topology)
-        return [*(name for name in _SHOWN if name in possible), "auto", *["mpi"] * (not options.emulate)]
-    names = list(dict.fromkeys(name.strip() for name in options.algorithm.split(",")))
-    if options.emulate and "mpi" in names:
+        names = [*(name for name in _SHOWN if name in possible), "auto", *["mpi"] * (not options.emulate)]
+        return {name: name for name in names}
+    if options.emulate and "mpi" in named:
         raise ValueError("MPI's own collective cannot run on emulated links; leave out mpi or --emulate")
-    for name in names:
-        if name not in ("auto", "mpi"):
-            require(name, options.collective, comm._topology)
-    return names
+    for algorithm in named.values():
+        if not isinstance(algorithm, str):
+            schedule_for(algorithm, options.collective, comm._topology, options.root)
+        elif algorithm not in ("auto", "mpi"):
+            require(algorithm, options.collective, comm._topology)
+    return named
 
 
 def _check_writable(path: Path | None) -> None:
@@ -56,9 +71,9 @@ def _check_memory(size: int, comm: Communicator) -> None:
 
 
 def _sweep(options: argparse.Namespace, comm: Communicator) -> list[Result]:
-    names, sizes, kinds = _algorithms(options, comm), sizes_of(options), kinds_of(options)
-    if options.root >= comm.size:
-        raise ValueError(f"-r {options.root} is not a rank; there are {comm.size}")
+    named = _named(options.algorithm)
+    options.collective, options.root = call_of(options, named.values(), comm.size)
+    algorithms, sizes, kinds = _algorithms(options, named, comm), sizes_of(options), kinds_of(options)
     _check_memory(sizes[-1], comm)
     effort = Effort(options.iters, options.warmup_iters, options.check)
     cases = [(element, op, size) for element, op in kinds for size in sizes]
@@ -66,7 +81,11 @@ def _sweep(options: argparse.Namespace, comm: Communicator) -> list[Result]:
     measured = set()
     for index, (element, op, size) in enumerate(cases, 1):
         work = Workload(comm, options.collective, size, element, op, options.root)
-        runnable = {name: name for name in names if name != "mpi" or mpi_can_run(options.collective, element, op)}
+        runnable = {
+            name: algorithm
+            for name, algorithm in algorithms.items()
+            if name != "mpi" or mpi_can_run(options.collective, element, op)
+        }
         if (element, op, work.bytes) not in measured:  # small sizes can round to the same count
             measured.add((element, op, work.bytes))
             if _FIRST:
@@ -79,12 +98,12 @@ def _sweep(options: argparse.Namespace, comm: Communicator) -> list[Result]:
 
 def _run(options: argparse.Namespace) -> int:
     _check_writable(options.json)
+    by_default = vars(options) | {"json": None} == vars(make_parser().parse_args([]))
     name, version = MPI.get_vendor()
     library = f"{name} {'.'.join(map(str, version))}"
     with Communicator(topology=options.topology, emulate=options.emulate) as comm:
         results = _sweep(options, comm)
         team = comm._engine.team
-    by_default = vars(options) | {"json": None} == vars(make_parser().parse_args([]))
     one_memory = len(set(team.hosts)) == 1 and comm._settings.shared
     emulated = run_fabrics(team.rank, team.size) if by_default and one_memory else []
     if _FIRST:

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import NoReturn
 
-from ringcoll.cli.arguments import add_collective, at_least, size
+from ringcoll.cli.arguments import add_collective, add_root, at_least, size
 from ringcoll.kernels.operations import OPERATIONS, TYPES, operations_of
 from ringcoll.schedule.collectives import COLLECTIVES
 
@@ -36,9 +36,11 @@ def make_parser() -> argparse.ArgumentParser:
         help=f"{', '.join(OPERATIONS)} or all (default sum)")  # fmt: skip
     add("-d", "--datatype", type=str.lower, choices=[*TYPES, *_NCCL_TYPES, "all"], default="float32", metavar="TYPE",
         help="a NumPy type's name, half, float, double or all (default float32)")  # fmt: skip
-    add("-r", "--root", type=at_least(0), default=0, help="root of broadcast and reduce (default 0)")
+    add_root(parser, "-r")
     add_collective(parser)
-    add("--algorithm", metavar="A,B", help="names; `mpi` is the MPI library's own collective")
+    add(
+        "--algorithm", metavar="A,B", help="names, files or file.py:function; `mpi` is the MPI library's own collective"
+    )
     add("--topology", metavar="SPEC", help="a spec such as hbd:4x4 (default: the real hosts)")
     add("--emulate", action="store_true", help="pace the data by the topology's links; times are the fabric's own")
     add("-J", "--json", type=Path, metavar="FILE", help="also write the results here")

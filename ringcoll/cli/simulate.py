@@ -4,8 +4,8 @@ import argparse
 import json
 from typing import Any
 
-from ringcoll.algorithms.catalogue import applicable, schedule_for
-from ringcoll.cli.arguments import add_collective, add_json, positive, size
+from ringcoll.algorithms.catalogue import Choice, applicable, schedule_for
+from ringcoll.cli.arguments import add_collective, add_json, add_root, call_of, positive, resolve_algorithms, size
 from ringcoll.errors import ScheduleError, notice
 from ringcoll.kernels.operations import HALVES, TYPES
 from ringcoll.schedule.collectives import COLLECTIVES
@@ -15,29 +15,33 @@ from ringcoll.tables import microseconds, print_table
 from ringcoll.topology import Topology
 from ringcoll.topology.mapper import load_topology
 from ringcoll.units import format_size
+from ringcoll.verify import prove
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--topology", required=True, metavar="SPEC", help="a spec such as mesh:4x4, or a TOML file")
     add_collective(parser)
-    parser.add_argument("--algorithm", metavar="A,B", help="default: all that apply")
+    add_root(parser)
+    parser.add_argument("--algorithm", metavar="A,B", help="names, files or file.py:function (default: all that apply)")
     parser.add_argument("--bytes", required=True, type=size, metavar="SIZE", help="the whole buffer, such as 64M")
     parser.add_argument("--chunks", type=positive, metavar="K", help="chunks a rank, where the algorithm has a choice")
     parser.add_argument("--datatype", choices=TYPES, default="float32", metavar="TYPE", help="16-bit sums are wider")
     add_json(parser)
 
 
-def _result(name: str, topology: Topology, options: argparse.Namespace) -> dict[str, Any]:
+def _result(name: str, algorithm: Choice, topology: Topology, options: argparse.Namespace) -> dict[str, Any]:
     collective, size_bytes = options.collective, options.bytes
-    ran = fastest_on_fabric(collective, topology, size_bytes) if name == "auto" else name
-    schedule = schedule_for(ran, collective, topology, chunks=options.chunks)
+    ran = fastest_on_fabric(collective, topology, size_bytes, options.root) if name == "auto" else name
+    schedule = schedule_for(ran if name == "auto" else algorithm, collective, topology, options.root, options.chunks)
+    if callable(algorithm):
+        prove(schedule)
     simulator = Simulator(schedule, topology, options.datatype in HALVES and COLLECTIVES[collective].reduces)
     prediction = simulator.predict(size_bytes)
     return {
         "algorithm": name,
         "bytes": size_bytes,
         "seconds": prediction.seconds,
-        "bound_seconds": lower_bound(collective, topology, size_bytes),
+        "bound_seconds": lower_bound(collective, topology, size_bytes, options.root),
         "steps": round(max(simulator.rounds(), default=0)),
         "slices": prediction.slices,
         "ran": ran,
@@ -46,11 +50,12 @@ def _result(name: str, topology: Topology, options: argparse.Namespace) -> dict[
 
 def run(options: argparse.Namespace) -> int:
     topology = load_topology(options.topology)
-    named = options.algorithm and [name.strip() for name in options.algorithm.split(",")]
+    named = resolve_algorithms(options.algorithm) if options.algorithm else {}
+    options.collective, options.root = call_of(options, named.values(), topology.size)
     results = []
     for name in named or applicable(options.collective, topology):
         try:
-            results.append(_result(name, topology, options))
+            results.append(_result(name, named.get(name, name), topology, options))
         except ScheduleError as error:
             if named:
                 raise

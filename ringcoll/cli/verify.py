@@ -4,29 +4,47 @@ import argparse
 import json
 
 from ringcoll.algorithms.catalogue import schedule_for
-from ringcoll.cli.arguments import add_collective, add_json, positive
+from ringcoll.cli.arguments import add_collective, add_json, add_root, call_of, positive, resolve_algorithm
 from ringcoll.errors import ScheduleError
+from ringcoll.formats import load_schedule, save_schedule
+from ringcoll.formats.limits import UnreadableSchedule
+from ringcoll.schedule import Schedule
 from ringcoll.topology.mapper import load_topology
 from ringcoll.verify import prove
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--algorithm", required=True)
-    where = parser.add_mutually_exclusive_group(required=True)
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("file", nargs="?", metavar="FILE", help="a saved schedule, or MSCCL XML")
+    what.add_argument("--algorithm", metavar="A", help="a name, a schedule's file, or file.py:function")
+    where = parser.add_mutually_exclusive_group()
     where.add_argument("--ranks", type=positive, metavar="N")
     where.add_argument("--topology", metavar="SPEC")
     add_collective(parser)
+    add_root(parser)
+    parser.add_argument("--save", metavar="FILE", help="write the proved schedule here, as JSON")
     add_json(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    topology = load_topology(options.topology or f"switch:{options.ranks}")
-    schedule = schedule_for(options.algorithm, options.collective, topology)
+    try:
+        algorithm = resolve_algorithm(options.algorithm) if options.file is None else load_schedule(options.file)
+    except UnreadableSchedule:
+        raise
+    except ScheduleError as error:
+        return _failed(error, options)
+    ranks = options.ranks or (algorithm.size if isinstance(algorithm, Schedule) else None)
+    if not (ranks or options.topology):
+        raise ValueError(f"--algorithm {options.algorithm} needs --ranks or --topology")
+    topology = load_topology(options.topology or f"switch:{ranks}")
+    collective, root = call_of(options, [algorithm], topology.size)
+    schedule = schedule_for(algorithm, collective, topology, root)
     try:
         flow = prove(schedule).flow
     except ScheduleError as error:
-        print(json.dumps({"ok": False, "error": str(error)}) if options.json else f"FAILED {error}")
-        return 1
+        return _failed(error, options)
+    if options.save:
+        save_schedule(schedule, options.save)
     counts = {
         "ranks": schedule.size,
         "chunks": flow.grid.chunks,
@@ -39,3 +57,8 @@ def run(options: argparse.Namespace) -> int:
         print(f"OK {schedule.name} {schedule.collective}: " + ", ".join(f"{n:,} {what}" for what, n in counts.items()))
         print("It gives the right result, always finishes, has no race, and gives every rank the same bits.")
     return 0
+
+
+def _failed(error: ScheduleError, options: argparse.Namespace) -> int:
+    print(json.dumps({"ok": False, "error": str(error)}) if options.json else f"FAILED {error}")
+    return 1

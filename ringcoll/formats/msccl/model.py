@@ -1,0 +1,51 @@
+"""An MSCCL algorithm, in the file's own terms."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ringcoll.errors import ScheduleError
+from ringcoll.schedule import Peer
+
+
+class Location(NamedTuple):
+    """A chunk of buffer `i`, `o` or `s`. Offsets in `i` and `o` count in the whole logical buffer."""
+
+    buffer: str
+    offset: int
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Instruction:
+    """One `<step>`. It reduces what it receives and `reads`, then sends that and stores it in `writes`."""
+
+    line: int
+    rank: int
+    block: int
+    number: int
+    count: int
+    reads: tuple[tuple[Location, ...], ...]
+    writes: tuple[Location, ...]
+    receives: Peer | None
+    sends: Peer | None
+    dependency: tuple[int, int] | None  # a thread block of the same rank, and a step of it
+
+    @property
+    def place(self) -> str:
+        return f"line {self.line} (rank {self.rank}, thread block {self.block}, step {self.number})"
+
+
+@dataclass(frozen=True)
+class Algo:
+    """`instructions` are in the file's order. In place, buffer `i` stands for `o` too."""
+
+    path: str
+    name: str
+    collective: str
+    size: int
+    chunks: int
+    root: int
+    in_place: bool
+    instructions: list[Instruction]
+
+    def error(self, instruction: Instruction, problem: str) -> ScheduleError:
+        return ScheduleError(f"{self.path}, {instruction.place}: {problem}")

@@ -1,0 +1,56 @@
+"""Loaded schedules on 4 or 8 ranks. `formats/test_file_commands.py` launches these."""
+
+import numpy as np
+import pytest
+from formats.msccl_samples import SAMPLES
+from launch import shared_data
+
+import ringcoll
+
+
+def check(comm, schedule, everyones):
+    size, rank, name = comm.size, comm.rank, schedule.collective
+    for rows in (1, 1003):
+        inputs = np.random.default_rng(rows).normal(size=(size, size * rows))
+        blocks, total = inputs.reshape(size, size, rows), inputs.sum(axis=0)
+        expected = {
+            "all_reduce": total,
+            "reduce": total if rank == schedule.root else None,
+            "broadcast": inputs[schedule.root],
+            "reduce_scatter": total.reshape(size, rows)[rank],
+            "all_gather": inputs.ravel(),
+            "all_to_all": blocks[:, rank].ravel(),
+        }[name]
+        keywords = {"root": schedule.root} if name in ("broadcast", "reduce") else {}
+        for aliased in {False, name == "all_to_all"}:
+            x = inputs[rank].copy()
+            result = getattr(comm, name)(x, algorithm=schedule, **keywords, **{"out": x} if aliased else {})
+            assert result is None if expected is None else np.allclose(result, expected, 0, 1e-12), name
+        if name == "all_reduce":
+            assert len(set(everyones(result.tobytes()))) == 1
+            assert (comm.all_reduce(inputs[rank], out=np.empty_like(total), algorithm=schedule) == result).all()
+
+
+@pytest.fixture(scope="module")
+def public():
+    return [ringcoll.load_schedule(path) for path in sorted(shared_data("msccl").glob("*.xml"))]
+
+
+def test_public_msccl_files(comm, public, everyones):
+    fitting = [schedule for schedule in public if schedule.size == comm.size]
+    assert len(fitting) == 3
+    for schedule in fitting:
+        check(comm, schedule, everyones)
+
+
+def test_msccl_samples(comm, tmp_path, everyones):
+    with comm.split(comm.rank // 4) as four:
+        for text in SAMPLES.values():
+            (tmp_path / "sample.xml").write_text(text)
+            schedule = ringcoll.load_schedule(tmp_path / "sample.xml")
+            check(four, schedule, lambda item: everyones(item)[comm.rank // 4 * 4 :][:4])
+
+
+def test_a_saved_schedule(comm, tmp_path, everyones):
+    ringcoll.save_schedule("dual_ring", tmp_path / "saved.json", topology=f"ring:{comm.size}")
+    check(comm, ringcoll.load_schedule(tmp_path / "saved.json"), everyones)
