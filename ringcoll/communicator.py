@@ -19,7 +19,7 @@ from ringcoll.runtime.engine import Engine
 from ringcoll.runtime.mpi import MPI
 from ringcoll.runtime.team import Team
 from ringcoll.schedule.collectives import COLLECTIVES
-from ringcoll.selection import Selector
+from ringcoll.selection import Selector, Shape
 from ringcoll.settings import DEFAULT_TIMEOUT, Settings, agreed_topology, read_settings
 from ringcoll.topology import Topology
 from ringcoll.topology.mapper import restrict, without
@@ -67,7 +67,7 @@ class Communicator:
         self._engine = engine = Engine(team, settings.shared)
         self._quick = engine.quick
         self._emulation = Emulation(team.rank, topology, clocks) if clocks else None
-        selector = Selector(topology, len(set(engine.memory.hosts)), max(team.crowding))
+        selector = Selector(topology, Shape(team.size, len(set(engine.memory.hosts)), max(team.crowding)))
         self._call = Dispatcher(engine, selector, self._emulation, settings.algorithm)
 
     def _derived(self, team: Team, topology: Topology, clocks: Clocks | None) -> Self:

@@ -18,7 +18,19 @@ KINDS = [
     *((dtype, op) for dtype in FLOATS for op in ("sum", "prod", "min", "max", "avg")),
     *((dtype, op) for dtype in COMPLEXES for op in ("sum", "prod", "avg")),
 ]
-ALL_REDUCES = ["ring", "ibing", "dual_ring", "tree", "hierarchical", "halving", "direct", "one_shot", "auto"]
+ALL_REDUCES = [
+    "ring",
+    "ibing",
+    "dual_ring",
+    "tree",
+    "hierarchical",
+    "halving",
+    "direct",
+    "one_shot",
+    "star",
+    "chain",
+    "auto",
+]
 
 
 def inputs(ranks, shape, dtype=np.float32, op="sum", seed=0):

@@ -6,6 +6,7 @@ from types import ModuleType
 
 from ringcoll.algorithms import (
     binary_exchange,
+    chain,
     direct,
     dual_ring,
     halving,
@@ -14,6 +15,7 @@ from ringcoll.algorithms import (
     one_shot,
     rail,
     ring,
+    star,
     tree,
     xtree,
 )
@@ -55,6 +57,8 @@ ALGORITHMS = {
     "halving": Algorithm(halving),
     "direct": Algorithm(direct),
     "one_shot": Algorithm(one_shot),
+    "star": Algorithm(star),
+    "chain": Algorithm(chain, pipelined=COLLECTIVES),
     "binary_exchange": Algorithm(binary_exchange, unmet=binary_exchange.unmet),
 }
 

@@ -52,11 +52,11 @@ class Planner:
         collective = RUNS_AS.get(request.call, request.call)
         blocks = np.array(request.blocks, np.int64)
         size = int(blocks.sum(axis=1).max()) * request.item_bytes
-        algorithm = (
-            self._selector.choose(collective, size, request.root) if request.algorithm == "auto" else request.algorithm
-        )
+        algorithm, chunks = request.algorithm, None
+        if algorithm == "auto":
+            algorithm, chunks = self._selector.choose(collective, size, request.root)
         widens = request.type in HALVES and COLLECTIVES[collective].reduces
-        table = self._table(algorithm, collective, request.root, widens)
+        table = self._table(algorithm, collective, request.root, chunks, widens)
         count = request.blocks[0][0] if collective == "all_gather" and len(set(blocks.flat)) == 1 else blocks[0].sum()
         signature = Signature(
             request.call, int(count), request.type, request.operation, request.root, hash(request.blocks),
@@ -69,10 +69,10 @@ class Planner:
             plan.record.slowdown = self._emulation.slowdown(message_bytes) if slicing.window > 1 else 1
         return plan
 
-    def _lower(self, algorithm: Choice, collective: str, root: int, widens: bool) -> StepTable:
+    def _lower(self, algorithm: Choice, collective: str, root: int, chunks: int | None, widens: bool) -> StepTable:
         """Every schedule is proved here before it runs, built-in or not."""
         with bulk_allocation():
-            schedule = schedule_for(algorithm, collective, self._selector.topology, root)
+            schedule = schedule_for(algorithm, collective, self._selector.topology, root, chunks)
             proof = prove(with_agreement(schedule, self._memory.hosts))
             table = StepTable(
                 Staging(proof, self._memory.hosts, widens, bool(self._emulation)), self._rank, self._emulation

@@ -1,30 +1,15 @@
-"""What `auto` runs, and how buffers are sliced. Every rank has the same inputs, so all choose alike."""
+"""What `auto` runs on a described fabric: the algorithm with the least simulated time."""
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 from ringcoll.algorithms.catalogue import applicable, schedule_for
 from ringcoll.errors import ScheduleError
-from ringcoll.schedule import Schedule
-from ringcoll.schedule.pipeline import pipeline_for
 from ringcoll.simulate.events import Simulator
 from ringcoll.topology import Topology
 
 _MARGIN = 0.98  # a later, more intricate algorithm must win by this much
-
-
-class Slicing(NamedTuple):
-    """`slice_bytes` of the whole buffer go through the schedule at a time, and `window` slices overlap.
-
-    On emulated links there is a `lane_window`, and each `slice_bytes` are cut into a whole window of slices.
-    """
-
-    slice_bytes: int
-    window: int
-    lane_window: int = 0
 
 
 @lru_cache(maxsize=8)
@@ -56,25 +41,3 @@ def _fastest(collective: str, topology: Topology, size: int, root: int) -> str:
 def fastest_on_fabric(collective: str, topology: Topology, size: int, root: int = 0) -> str:
     """The algorithm with the least simulated time, at the nearest power of two below this size."""
     return _fastest(collective, topology, 1 << max(size.bit_length() - 1, 0), root)
-
-
-@dataclass(frozen=True)
-class Selector:
-    """`hosts` counts the separate memories that the ranks have. `crowding` is the most ranks a core has."""
-
-    topology: Topology
-    hosts: int
-    crowding: float
-
-    def choose(self, collective: str, size: int, root: int) -> str:
-        """The algorithm for a buffer of `size` bytes."""
-        if self.topology.kind != "host" and size:
-            return fastest_on_fabric(collective, self.topology, size, root)
-        if collective == "all_reduce" and size <= 8 << 10:
-            return "one_shot"
-        return "direct"
-
-    def slicing(self, schedule: Schedule, size: int, paced: bool) -> Slicing:
-        if paced:
-            return Slicing(max(size, 1), *pipeline_for(schedule, self.topology, size))
-        return Slicing(1 << 20 if self.crowding > 1 else 256 << 10, 2)

@@ -1,0 +1,69 @@
+"""What `auto` runs on real hosts when there is no tuning table. The rules go by causes, not by measured sizes."""
+
+import math
+from typing import NamedTuple
+
+KIB = 1 << 10
+_ONE_SHOT_BYTES = 32 * KIB  # all ranks' inputs together: while they fit the first cache, one wait beats fewer bytes
+_WAIT_BYTES = 16 * KIB  # what a core folds in the time that a crowded rank needs to get its turn
+_MESSAGE_BYTES = 16 * KIB  # what a network carries in the time that one more message costs
+_CORE_SLICE_BYTES = 256 * KIB  # a slice and its slots stay in a core's own cache
+_SHARED_SLICE_BYTES = 512 * KIB  # ranks that take turns lose that cache anyway, so fewer turns count for more
+
+
+class Shape(NamedTuple):
+    """`hosts` counts the separate memories that the ranks have. `crowding` is the most ranks that a core has."""
+
+    ranks: int
+    hosts: int
+    crowding: float
+
+
+class Decision(NamedTuple):
+    algorithm: str
+    chunks: int | None = None
+
+
+def decide(collective: str, size: int, shape: Shape) -> Decision:
+    if shape.hosts == 1:
+        return _in_one_memory(collective, size, shape)
+    return Decision(_between_hosts(collective, size, shape))
+
+
+def _in_one_memory(collective: str, size: int, shape: Shape) -> Decision:
+    """Passing one slot from rank to rank saves a pass over the data, and costs a wait for each hop."""
+    ranks, cores = shape.ranks, math.ceil(shape.ranks / shape.crowding)
+    hop_bytes = 4 * _WAIT_BYTES if shape.crowding > 1 else _WAIT_BYTES
+    if collective == "all_reduce":
+        if size * ranks <= _ONE_SHOT_BYTES or ranks == 1:
+            return Decision("one_shot")
+        if shape.crowding > 1 and 2 * cores <= ranks:
+            if size <= _WAIT_BYTES:
+                return Decision("star")
+            return Decision("chain", cores if size > 8 * _WAIT_BYTES else max(cores, math.isqrt(ranks)))
+    if collective in ("all_reduce", "reduce_scatter"):
+        return Decision("ring" if size >= hop_bytes * ranks else "direct")
+    return Decision("ring" if collective == "reduce" and size >= 4 * hop_bytes else "direct")
+
+
+def _between_hosts(collective: str, size: int, shape: Shape) -> str:
+    """Small buffers take the fewest messages in a row, and large ones the fewest bytes."""
+    grouped, small = shape.hosts < shape.ranks, size <= _MESSAGE_BYTES
+    if collective == "all_reduce" and small and (grouped or shape.ranks <= 4):
+        return "star" if grouped else "one_shot"
+    if collective == "all_to_all":
+        return "hierarchical" if grouped and size <= _MESSAGE_BYTES * shape.ranks // 4 else "direct"
+    if grouped:
+        return "hierarchical"
+    if size >= _MESSAGE_BYTES * shape.ranks:
+        return "ring"
+    return "tree" if collective in ("broadcast", "reduce") else "halving"
+
+
+def slice_bytes(algorithm: str, shape: Shape) -> int:
+    """The bytes of the whole buffer that go through a schedule at a time."""
+    if algorithm == "chain":
+        return _SHARED_SLICE_BYTES
+    if shape.crowding > 1 or shape.hosts > 1:
+        return 2 * _SHARED_SLICE_BYTES
+    return max(_CORE_SLICE_BYTES, _WAIT_BYTES * shape.ranks)
