@@ -1,0 +1,300 @@
+"""Every call of torch.distributed. Each rank works out the answer from all ranks' seeded inputs."""
+
+import operator
+from datetime import timedelta
+from functools import reduce
+
+import pytest
+import torch
+import torch.distributed as dist
+from mpi4py import MPI
+from torch.distributed import ReduceOp
+
+import ringcoll.torch
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+
+RANK, SIZE = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
+RANKS, LAST = range(SIZE), SIZE - 1
+LARGE = 40_000  # rows enough for an asynchronous call to go to the worker thread
+TYPES = [torch.bool, torch.uint8, torch.int64, torch.float16, torch.bfloat16, torch.float64, torch.complex64]
+
+
+def data(seed, rows=4, dtype=torch.float32):
+    """Small whole numbers, so that every type holds their sums exactly."""
+    real, imaginary = torch.randint(0, 5, (2, rows, 3), generator=torch.Generator().manual_seed(seed))
+    return (real + 1j * imaginary if dtype.is_complex else real).to(dtype)
+
+
+def total(tensors):
+    return reduce(operator.add, tensors)
+
+
+def same(got, expected):
+    torch.testing.assert_close(got, expected, rtol=0, atol=0)
+
+
+@pytest.fixture(autouse=True)
+def world():
+    if not dist.is_initialized():
+        torch.set_num_threads(1)
+        dist.init_process_group("ringcoll", timeout=timedelta(seconds=60))
+
+
+class Form:
+    """One way to make a call: the tensors' type, size and layout, and how the caller waits."""
+
+    def __init__(self, dtype=torch.float32, rows=4, strided=False, wait=None):
+        self.dtype, self.rows, self.strided, self.wait = dtype, rows, strided, wait
+
+    def data(self, seed, blocks=1):
+        tensor = data(seed, self.rows * blocks, self.dtype)
+        return tensor.T.contiguous().T if self.strided else tensor
+
+    def blank(self, blocks=1):
+        return self.data(999, blocks)
+
+    def run(self, function, *arguments, **options):
+        work = function(*arguments, **options, async_op=bool(self.wait))
+        if self.wait:
+            (work.get_future() if self.wait == "future" and hasattr(work, "get_future") else work).wait()
+
+
+FORMS = {str(dtype): Form(dtype) for dtype in TYPES} | {
+    "empty": Form(rows=0),
+    "strided": Form(torch.bfloat16, strided=True),
+    "async": Form(wait="work"),
+    "large async": Form(rows=LARGE, wait="work"),
+    "large strided future": Form(rows=LARGE, strided=True, wait="future"),
+}
+
+
+@pytest.fixture(params=FORMS)
+def form(request):
+    return FORMS[request.param]
+
+
+def test_all_reduce_reduce_and_broadcast(form):
+    expected = total(map(form.data, RANKS))
+    form.run(dist.all_reduce, x := form.data(RANK))
+    same(x, expected)
+    form.run(dist.all_reduce_coalesced, xs := [form.data(RANK), form.data(RANK, 2)])
+    same(xs, [expected, total(form.data(r, 2) for r in RANKS)])
+    form.run(dist.reduce, x := form.data(RANK), LAST)
+    same(x, expected if RANK == LAST else form.data(RANK))
+    form.run(dist.broadcast, x := form.data(RANK), LAST)
+    same(x, form.data(LAST))
+    form.run(dist.barrier)
+
+
+def test_all_gather(form):
+    for blocks in ([1] * SIZE, RANKS):
+        form.run(dist.all_gather, out := [form.blank(n) for n in blocks], form.data(RANK, blocks[RANK]))
+        same(out, [form.data(r, blocks[r]) for r in RANKS])
+    form.run(dist.all_gather_into_tensor, out := form.blank(SIZE), form.data(RANK))
+    same(out, torch.cat([form.data(r) for r in RANKS]))
+    out = [[form.blank(), form.blank(2)] for _ in RANKS]
+    form.run(dist.all_gather_coalesced, out, [form.data(RANK), form.data(RANK, 2)])
+    same(out, [[form.data(r), form.data(r, 2)] for r in RANKS])
+
+
+def test_reduce_scatter(form):
+    for blocks in ([1] * SIZE, RANKS):
+        inputs = [form.data(10 * RANK + r, blocks[r]) for r in RANKS]
+        form.run(dist.reduce_scatter, out := form.blank(blocks[RANK]), inputs)
+        same(out, total(form.data(10 * r + RANK, blocks[RANK]) for r in RANKS))
+    form.run(dist.reduce_scatter_tensor, out := form.blank(), form.data(RANK, SIZE))
+    same(out, total(form.data(r, SIZE) for r in RANKS).tensor_split(SIZE)[RANK])
+
+
+def test_all_to_all(form):
+    form.run(dist.all_to_all_single, out := form.blank(SIZE), form.data(RANK, SIZE))
+    same(out, torch.cat([form.data(r, SIZE).tensor_split(SIZE)[RANK] for r in RANKS]))
+    inputs = [form.data(10 * RANK + r, (RANK + 2 * r) % 3) for r in RANKS]
+    expected = [form.data(10 * r + RANK, (r + 2 * RANK) % 3) for r in RANKS]
+    form.run(dist.all_to_all, out := [torch.zeros_like(part) for part in expected], inputs)
+    same(out, expected)
+    out = torch.zeros_like(torch.cat(expected))
+    form.run(dist.all_to_all_single, out, torch.cat(inputs), list(map(len, expected)), list(map(len, inputs)))
+    same(out, torch.cat(expected))
+
+
+def test_gather_and_scatter(form):
+    everyones = [form.data(r) for r in RANKS] if RANK == LAST else None
+    form.run(dist.gather, form.data(RANK), out := everyones and [form.blank() for _ in RANKS], LAST)
+    same(out, everyones)
+    form.run(dist.scatter, out := form.blank(), everyones, LAST)
+    same(out, form.data(RANK))
+
+
+def test_send_and_receive_round_a_ring(form):
+    left, right, out = (RANK - 1) % SIZE, (RANK + 1) % SIZE, form.blank()
+    for work in dist.batch_isend_irecv(
+        [dist.P2POp(dist.isend, form.data(RANK), right), dist.P2POp(dist.irecv, out, left)]
+    ):
+        (work.get_future() if form.wait == "future" else work).wait()
+    same(out, form.data(left))
+
+
+def test_tags_and_any_source():
+    out = data(999)
+    if RANK:
+        first = dist.isend(data(RANK, LARGE), 0, tag=1)
+        dist.send(data(RANK), 0, tag=2)
+        dist.barrier()  # the first message must arrive while its sender is in a collective
+        first.wait()
+        return
+    for _ in range(LAST):
+        sender = dist.recv(out, tag=2)
+        same(out, data(sender))
+        dist.recv(large := data(999, LARGE), sender, tag=1)
+        same(large, data(sender, LARGE))
+    dist.barrier()
+
+
+def test_operations():
+    oracles = {
+        ReduceOp.PRODUCT: operator.mul, ReduceOp.MIN: torch.minimum, ReduceOp.MAX: torch.maximum,
+        ReduceOp.BAND: operator.and_, ReduceOp.BOR: operator.or_, ReduceOp.BXOR: operator.xor,
+    }  # fmt: skip
+    for op, oracle in oracles.items():
+        dist.all_reduce(x := data(RANK, dtype=torch.int32), op)
+        same(x, reduce(oracle, (data(r, dtype=torch.int32) for r in RANKS)))
+    dist.all_reduce(x := torch.tensor(float(RANK), requires_grad=True), ReduceOp.AVG)
+    assert x.item() == pytest.approx(LAST / 2)
+
+
+def test_coalescing_and_functional_collectives():
+    from torch.distributed import _functional_collectives as functional
+
+    gathered, scattered = torch.cat([data(r) for r in RANKS]), total(data(r, SIZE) for r in RANKS)[RANK : RANK + 1]
+    with dist._coalescing_manager():
+        dist.all_reduce(x := data(RANK))
+        dist.all_reduce(y := data(RANK, dtype=torch.int64))
+    same([x, y], [total(map(data, RANKS)), total(map(data, RANKS)).long()])
+    same(functional.all_reduce(data(RANK), "sum", dist.group.WORLD).wait(), x)
+    same(functional.all_gather_tensor(data(RANK), 0, dist.group.WORLD).wait(), gathered)
+    same(functional.reduce_scatter_tensor(data(RANK, SIZE), "sum", 0, dist.group.WORLD).wait(), scattered)
+
+
+def test_objects():
+    items = [{"rank": "x" * r} for r in RANKS]
+    dist.all_gather_object(out := [None] * SIZE, items[RANK])
+    assert out == items
+    dist.broadcast_object_list(out := [items[RANK]], LAST)
+    assert out == [items[LAST]]
+    dist.gather_object(items[RANK], out := [None] * SIZE if RANK == 0 else None)
+    assert out == (items if RANK == 0 else None)
+    dist.scatter_object_list(out := [None], items)
+    assert out == [items[RANK]]
+    if RANK == 0:
+        dist.send_object_list(items, LAST)
+    elif RANK == LAST:
+        dist.recv_object_list(out := [None] * SIZE, 0)
+        assert out == items
+
+
+def test_a_large_call_returns_before_its_peers_arrive_and_callbacks_may_call():
+    def again(future):
+        return dist.all_reduce(future.value()[0], async_op=True).get_future().wait()[0]
+
+    if RANK == LAST:
+        dist.recv(torch.empty(1), 0)
+    work = dist.all_reduce(data(RANK, LARGE), async_op=True)
+    future = work.get_future().then(again)
+    if RANK == 0:
+        assert not work.is_completed()
+        with pytest.raises(ringcoll.CollectiveTimeout, match="still pending"):
+            work.wait(timedelta(milliseconds=10))
+        dist.send(torch.empty(1), LAST)
+    same(future.wait(), SIZE * total(data(r, LARGE) for r in RANKS))
+
+
+@pytest.mark.parametrize("backend", ["ringcoll", "gloo"])
+def test_sub_groups(backend):
+    group = dist.new_group([0, LAST], backend=backend)
+    if RANK in (0, LAST):
+        dist.all_reduce(x := data(RANK), group=group)
+        same(x, data(0) + data(LAST))
+        dist.broadcast(x := data(RANK), LAST, group=group)
+        same(x, data(LAST))
+        dist.destroy_process_group(group)
+
+
+def test_what_is_unsupported_is_named():
+    with pytest.raises(NotImplementedError, match="PREMUL_SUM"):
+        dist.all_reduce(data(0), dist._make_nccl_premul_sum(2.0))
+    with pytest.raises(NotImplementedError, match="monitored_barrier"):
+        dist.group.WORLD.monitored_barrier()
+    for tensor, name in [
+        (data(0).to_sparse(), "sparse"),
+        (data(0).to("meta"), "meta"),
+        (data(0).to(torch.float8_e5m2), "float8"),
+    ]:
+        with pytest.raises(TypeError, match=name):
+            dist.all_reduce(tensor)
+    with pytest.raises(ValueError, match="need a tensor of"):
+        dist.all_gather_into_tensor(data(0), data(0))
+    with pytest.raises(ValueError, match="tag"):
+        dist.isend(data(0), 0, tag=-1)
+
+
+@pytest.mark.parametrize("rows", [1, LARGE])
+def test_errors_reach_wait_and_futures(rows):
+    group = dist.new_group()
+    work = dist.all_reduce(data(0, rows + RANK), group=group, async_op=True)
+    with pytest.raises(RuntimeError, match="MismatchError"):
+        work.get_future().wait()
+    with pytest.raises(ringcoll.MismatchError, match="count"):
+        work.wait()
+    dist.destroy_process_group(group)
+
+
+def test_an_error_reaches_ddps_backward_pass():
+    group = dist.new_group()
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, LARGE), process_group=group)
+    loss = model(data(RANK)).sum()
+    with pytest.raises((RuntimeError, ringcoll.MismatchError), match="disagree"):
+        dist.barrier(group) if RANK == 0 else loss.backward()
+    dist.destroy_process_group(group)
+
+
+@pytest.mark.parametrize("rows", [3, 5])
+def test_a_message_of_the_wrong_size(rows):
+    if RANK == 0:
+        dist.send(data(0, rows), LAST)
+    elif RANK == LAST:
+        with pytest.raises(ringcoll.MismatchError, match="expected 48 bytes"):
+            dist.recv(data(0), 0)
+
+
+def test_the_groups_timeout():
+    dist.barrier()
+    group = dist.new_group(timeout=timedelta(seconds=1.5))
+    if RANK == 0:
+        with pytest.raises(ringcoll.CollectiveTimeout, match="all_reduce"):
+            dist.all_reduce(data(0), group=group)
+    elif RANK == LAST:
+        with pytest.raises(ringcoll.CollectiveTimeout, match="recv from rank 0"):
+            dist.recv(data(0), 0, group=group)
+    dist.barrier()
+    dist.destroy_process_group(group)
+
+
+def test_starting_again_in_other_ways(tmp_path, everyones):
+    folder = everyones(tmp_path)[0]
+    dist.destroy_process_group()
+    with pytest.raises(ValueError, match=f"rank {RANK} of {SIZE}"):
+        dist.init_process_group("ringcoll", rank=RANK, world_size=SIZE + 1)
+    place = {"rank": RANK, "world_size": SIZE}
+    for backend, options in [
+        ("ringcoll", {}),
+        ("ringcoll", place),
+        ("ringcoll", {"init_method": f"file://{folder}/first"}),
+        ("gloo", {"init_method": f"file://{folder}/second", **place}),
+    ]:
+        dist.init_process_group(backend, **options)
+        for group in (None, dist.new_group(backend="ringcoll")):
+            dist.all_reduce(x := data(RANK), group=group)
+            same(x, total(map(data, RANKS)))
+        dist.destroy_process_group()
