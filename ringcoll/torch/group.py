@@ -15,9 +15,6 @@ from ringcoll.torch.messages import Messages
 from ringcoll.torch.steps import Step, Tensors
 from ringcoll.torch.work import QueuedWork, Work
 
-# An asynchronous call of up to this size runs at once: it gives up overlap to save the hand-off to a thread.
-INLINE_BYTES = 64 << 10
-
 _SUM = dist.AllreduceOptions()
 
 
@@ -42,25 +39,19 @@ class RingcollGroup(dist.ProcessGroup):
         self.communicator, self.messages = communicator, messages
         self._rank, self._size = communicator.rank, communicator.size
         self._name = self._description = ""
-        self._queued: Work | None = None
         self._lock = threading.RLock()  # a future's callbacks may call from another thread
 
     def _run(self, opts: Any, result: Any, *todo: Step) -> Work:
-        asynchronous = getattr(opts, "asyncOp", True)
         with self._lock:
-            if self._queued and self._queued.is_completed():
-                self._queued = None
-            try:
-                if asynchronous and (self._queued or not 0 < sum(step.nbytes for step in todo) <= INLINE_BYTES):
+            if getattr(opts, "asyncOp", True):
+                try:
                     return self._queue(result, todo)
-                for collective, arguments, unpack in todo:
-                    getattr(self.communicator, collective)(**arguments)
-                    if unpack:
-                        unpack()
-            except RingcollError as error:
-                if not asynchronous:
-                    raise
-                return Work(result, error)
+                except RingcollError as error:
+                    return Work(result, error)
+            for collective, arguments, unpack in todo:
+                getattr(self.communicator, collective)(**arguments)
+                if unpack:
+                    unpack()
         return Work(result)
 
     def _queue(self, result: Any, todo: Sequence[Step]) -> Work:
@@ -68,8 +59,7 @@ class RingcollGroup(dist.ProcessGroup):
             (getattr(self.communicator, collective)(**arguments, async_op=True), unpack)
             for collective, arguments, unpack in todo
         ]
-        self._queued = work = QueuedWork(result, queued)
-        return work
+        return QueuedWork(result, queued)
 
     def allreduce(self, tensors: Tensors, opts: Any = _SUM) -> Work:
         tensors = [tensors if isinstance(tensors, Tensor) else _only(tensors)]

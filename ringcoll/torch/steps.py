@@ -25,10 +25,6 @@ class Step(NamedTuple):
     arguments: dict[str, Any]
     unpack: Unpack = None
 
-    @property
-    def nbytes(self) -> int:
-        return sum(value.nbytes for value in self.arguments.values() if isinstance(value, np.ndarray))
-
 
 def _operation(options: Any) -> str:
     kind = options.reduceOp.op
