@@ -75,7 +75,7 @@ def _advance(state: Any, plan: Any, table: Any, number: int) -> bool:
             step = step_at(table.steps, cursors[lane])
             if not is_ready(state, plan, table, number, step):
                 break
-            fire(state, plan, table, number, step)
+            fire(state, plan, table, number, cursors[lane])
             cursors[lane] += 1
             fired = True
     return fired

@@ -214,6 +214,15 @@ class Argument(Record):
     widening: int
 
 
+class Event(Record):
+    """A step that fired, for the trace."""
+
+    step: int
+    slice: int
+    start_ns: int
+    end_ns: int
+
+
 class Memo(Record):
     key: int
     plan: int
@@ -239,6 +248,9 @@ class State(Record):
     copy: int = 0
     spins: int = 0
     yield_ns: int = 0
+    events: int = 0
+    event_count: int = 0
+    event_limit: int = 0  # zero unless tracing
 
     call: int = 0
     chain: int = 0

@@ -141,7 +141,7 @@ def paced_sweep(state: Any, plan: Any, table: Any) -> bool:
     cursors = cursors_of(plan, table, first_number)
     step = step_at(table.steps, cursors[first_lane])
     _book(state, plan, table, first_number, step, first)
-    fire(state, plan, table, first_number, step)
+    fire(state, plan, table, first_number, cursors[first_lane])
     _times_of(plan, table, first_number)[cursors[first_lane]] = first
     cursors[first_lane] += 1
     state.clock_ns = max(state.clock_ns, first)

@@ -7,6 +7,7 @@ from ringcoll.kernels.machine import compiled, rows
 
 argument_at = rows(layout.Argument)
 entry_at = rows(layout.Entry)
+event_at = rows(layout.Event)
 extent_at = rows(layout.Extent)
 header_at = rows(layout.Header)
 hold_at = rows(layout.Hold)

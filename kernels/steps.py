@@ -3,10 +3,11 @@
 from typing import Any
 
 from ringcoll.kernels.layout import FLAG, FRAME, INPUT, LANE, NO_REQUEST
-from ringcoll.kernels.machine import call, compiled, load_acquire, store_release, words
+from ringcoll.kernels.machine import call, compiled, load_acquire, now_ns, store_release, words
 from ringcoll.kernels.messages import is_complete, post_receives, post_send
 from ringcoll.kernels.records import (
     argument_at,
+    event_at,
     extent_at,
     frame_of,
     header_of,
@@ -14,6 +15,7 @@ from ringcoll.kernels.records import (
     move_at,
     operand_at,
     stamp_of,
+    step_at,
     transfer_at,
     wait_at,
 )
@@ -98,7 +100,11 @@ def payload_bytes(state: Any, plan: Any, table: Any, number: int, step: Any) -> 
 
 
 @compiled
-def fire(state: Any, plan: Any, table: Any, number: int, step: Any) -> None:
+def fire(state: Any, plan: Any, table: Any, number: int, row: int) -> None:
+    step, traced = step_at(table.steps, row), state.event_count < state.event_limit
+    if traced:
+        event = event_at(state.events, state.event_count)
+        event.step, event.slice, event.start_ns = row, number - state.first_slice, now_ns()
     if step.relays:
         _send(state, plan, table, number, step)
     for index in range(step.first_move, step.end_move):
@@ -109,3 +115,6 @@ def fire(state: Any, plan: Any, table: Any, number: int, step: Any) -> None:
         size = payload_bytes(state, plan, table, number, step)
         for index in range(step.first_send, step.end_send):
             words(state.bytes_to)[transfer_at(table.sends, index).peer] += size
+    if traced:
+        event_at(state.events, state.event_count).end_ns = now_ns()
+        state.event_count += 1

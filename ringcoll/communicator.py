@@ -64,7 +64,7 @@ class Communicator:
     def _start(self, team: Team, settings: Settings, topology: Topology, clocks: Clocks | None) -> None:
         self.rank, self.size = team.rank, team.size
         self._settings, self._topology = settings, topology
-        self._engine = engine = Engine(team, settings.shared)
+        self._engine = engine = Engine(team, settings.shared, settings.trace)
         self._quick = engine.quick
         self._emulation = Emulation(team.rank, topology, clocks) if clocks else None
         selector = Selector(topology, Shape(team.size, len(set(engine.memory.hosts)), max(team.crowding)))

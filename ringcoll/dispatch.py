@@ -42,9 +42,13 @@ class Dispatcher:
         if async_op:
             return self._submit(plan, call)
         self._run_in_turn(plan, call)
-        if memo and not self._emulation and arrays.is_plain(call.source) and arrays.is_plain(call.target):
+        if memo and self._needs_no_python(call):
             self._engine.remember(plan, *memo)
         return call.result
+
+    def _needs_no_python(self, call: Call) -> bool:
+        watched = self._emulation or self._engine.trace
+        return not watched and arrays.is_plain(call.source) and arrays.is_plain(call.target)
 
     def _plan(self, call: Call, algorithm: Choice) -> Plan:
         self._engine.check_usable()
@@ -62,7 +66,7 @@ class Dispatcher:
         if async_op:
             return partial(self._submit, plan, call)
         slow = partial(self._run_in_turn, plan, call)
-        if self._emulation or not (arrays.is_plain(call.source) and arrays.is_plain(call.target)):
+        if not self._needs_no_python(call):
             return slow
         background, run = self._engine.background, self._engine.try_run
         address, source, target, result = plan.address, call.source, call.target, call.result

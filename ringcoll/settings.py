@@ -15,13 +15,14 @@ DEFAULT_TIMEOUT = 600.0
 
 
 class Settings(NamedTuple):
-    """All ranks must have the same, apart from `timeout`."""
+    """All ranks must have the same, apart from `timeout` and `trace`."""
 
     topology: str
     emulate: bool
     transport: str
     algorithm: str
     timeout: float
+    trace: str
 
     @property
     def shared(self) -> bool:
@@ -63,7 +64,10 @@ def read_settings(topology: Any, emulate: bool, timeout: Any) -> Settings:
     if not float(timeout) > 0:
         raise ValueError(f"timeout must be above zero, not {timeout}")
     transport, algorithm = _choice("TRANSPORT", ["mpi"]), _choice("ALGORITHM", list(ALGORITHMS))
-    return Settings(os.fspath(topology), bool(emulate), transport, algorithm, float(timeout))
+    trace = _variable("TRACE", "")
+    if trace and (os.path.isdir(trace) or not os.access(os.path.dirname(trace) or ".", os.W_OK)):
+        raise ValueError(f"RINGCOLL_TRACE is {trace!r}, which cannot be written; name a file in a folder that exists")
+    return Settings(os.fspath(topology), bool(emulate), transport, algorithm, float(timeout), trace)
 
 
 def agreed_topology(team: Team, settings: Settings) -> Topology:

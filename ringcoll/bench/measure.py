@@ -90,7 +90,7 @@ def measure(work: Workload, algorithms: dict[str, Any], effort: Effort) -> list[
 def _predict(work: Workload, algorithm: Any) -> float | None:
     """The simulator's time, on the rank that reports it, where the topology describes a fabric."""
     topology = work.comm._topology
-    if work.comm.rank or algorithm == "mpi" or (topology.kind == "host" and not work.comm._settings.emulate):
+    if work.comm.rank or algorithm == "mpi" or (topology.spec == "host" and not work.comm._settings.emulate):
         return None
     schedule = schedule_for(algorithm, work.collective.name, topology, work.root)
     widens = work.dtype.name in HALVES and work.collective.reduces

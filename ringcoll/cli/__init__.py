@@ -13,6 +13,8 @@ _COMMANDS = {
     "simulate": "predict times on a fabric",
     "map": "place ranks on a fabric",
     "faults": "replay node faults against fabric designs",
+    "cluster": "run a command on several hosts made of network namespaces",
+    "doctor": "check this machine's set-up",
 }
 
 

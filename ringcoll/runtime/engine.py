@@ -17,6 +17,7 @@ from ringcoll.runtime.memory import HostMemory
 from ringcoll.runtime.mpi import MPI
 from ringcoll.runtime.signature import Signature
 from ringcoll.runtime.team import Team
+from ringcoll.runtime.trace import Trace
 from ringcoll.runtime.watch import Watch
 
 _SPINS = 2000  # about 50 us: longer than a peer's slice takes, and short if the peer has lost its core
@@ -29,7 +30,7 @@ _wreckage: list[object] = []  # memory that MPI may still read, for sends that n
 class Engine:
     """Collective. `quick(x, out, *rest)` runs a call that `remember` has seen, or returns False."""
 
-    def __init__(self, team: Team, shared: bool) -> None:
+    def __init__(self, team: Team, shared: bool, trace: str) -> None:
         self.team = team
         self.memory = HostMemory(team, shared)
         self.bytes_to = np.zeros(team.size, np.int64)
@@ -45,6 +46,7 @@ class Engine:
         self._supervise = self.watch.supervise
         self.state.supervisor = id(self._supervise)
         self.background = Background(self.state)
+        self.trace = Trace(trace, team, self.state) if trace else None
         lifetime.register(self)
 
     def _initial_state(self) -> layout.State:
@@ -90,7 +92,12 @@ class Engine:
             raise kind(f"this communicator cannot be used after its earlier failure, {cause}")
 
     def run(self, plan: Plan, source: np.ndarray, target: np.ndarray) -> None:
-        if not self.try_run(plan.address, source, target):
+        if self.trace and not (self.state.busy or self.state.ended):
+            with self.trace.call(plan):
+                ran = self.try_run(plan.address, source, target)
+        else:
+            ran = self.try_run(plan.address, source, target)
+        if not ran:
             self.check_usable()
             raise RingcollError("another thread is in a call on this communicator; give each thread its own")
 
@@ -150,6 +157,8 @@ class Engine:
                 self.watch.confirm()
         finally:
             self.watch.end(state.call + 1 - failed, PeerFailure, reason)
+            if self.trace:
+                self.trace.write()
             self._release(plan if failed else None)
 
     def _release(self, interrupted: Plan | None) -> None:

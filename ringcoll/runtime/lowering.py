@@ -58,6 +58,16 @@ class StepTable:
         steps = [self._step_rows[at] for at, lane in zip(cursors, self._lane_rows) if at < lane.end_step]
         return [wait for step in steps for wait in self._waits[step.first_wait : step.end_wait]]
 
+    def peers_of(self, row: int) -> tuple[list[int], list[int]]:
+        """The ranks that a row of the table receives from, and those that it sends to."""
+        step = self._step_rows[row]
+        sources = [wait.peer for wait in self._waits[step.first_wait : step.end_wait] if wait.kind != LANE]
+        return sources, [send.peer for send in self._sends[step.first_send : step.end_send]]
+
+    def step_number(self, row: int) -> int | None:
+        """A row's place in the rank's program, or None for the one that lowering adds."""
+        return self._numbers[row] if row < len(self._numbers) else None
+
     def _extent(self, value: Value) -> int:
         source = value.ranks.bit_length() - 1 if self.grid.collective.transposes else 0
         return source * self.grid.chunks + value.chunk
@@ -117,6 +127,7 @@ class StepTable:
         for step in self._flow.steps_of(self.rank):
             by_lane[self._flow.steps[step].lane].append(step)
         self._rows = {step: row for row, step in enumerate(s for steps in by_lane.values() for s in steps)}
+        self._numbers = [step - self._flow.first_step[self.rank] for step in self._rows]
         self._lanes = {lane: index for index, lane in enumerate(by_lane)}
         steps = [self._step(step) for step in self._rows]
         lanes = [layout.Lane(self._rows[own[0]], self._rows[own[-1]] + 1) for own in by_lane.values()]
