@@ -1,0 +1,1 @@
+"""Hostfiles, and a cluster of their hosts on one machine."""

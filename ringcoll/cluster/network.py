@@ -1,0 +1,99 @@
+"""Hosts, and the bridge that joins them. This runs only inside the cluster's own namespaces."""
+
+import os
+import socket
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ringcoll.cluster.tools import call, find
+from ringcoll.errors import RingcollError
+
+INTERFACE = "eth0"  # on each host, and the bridge on the switch
+SCRATCH = Path("/dev/shm")  # the switch and every host have their own
+_SWITCH = "ringcoll-switch"
+_SWITCH_ADDRESS = "10.77.0.254"
+_BURST_SECONDS = 0.002  # a longer burst flatters short messages; a shorter one loses rate when a timer is late
+_MIN_BURST_BYTES = 4096
+_QUEUE_BYTES = 16 << 20  # deep, so that TCP loses no packet and timings repeat
+
+# A fresh /sys lists the host's own interfaces. The cgroups move over, as they hold the CPU quota.
+_HOST_SCRIPT = """
+set -e
+"$0" -t tmpfs tmpfs /dev/shm
+mkdir /dev/shm/.cgroup
+"$0" --rbind /sys/fs/cgroup /dev/shm/.cgroup
+"$0" -t sysfs sysfs /sys
+"$0" --move /dev/shm/.cgroup /sys/fs/cgroup
+rmdir /dev/shm/.cgroup
+echo ready
+read never
+"""
+
+
+@dataclass(frozen=True)
+class Host:
+    """`holder` is an idle process that keeps the host's namespaces alive."""
+
+    name: str
+    address: str
+    holder: subprocess.Popen[str]
+
+    @property
+    def enter(self) -> list[str]:
+        """The start of a command that runs on this host."""
+        return [find("nsenter"), f"--target={self.holder.pid}", "--net", "--uts", "--ipc", "--mount", "--wd"]
+
+
+def build(names: Sequence[str], rate: float | None) -> list[Host]:
+    """Turn this namespace into a switch with these hosts on it. `rate` is bytes a second, each way."""
+    addresses = {name: f"10.77.0.{number}" for number, name in enumerate(names, 1)}
+    socket.sethostname(_SWITCH)
+    call(find("mount"), "-t", "tmpfs", "tmpfs", str(SCRATCH))
+    _publish({**addresses, _SWITCH: _SWITCH_ADDRESS})
+    call(find("ip"), "-batch", "-", script=f"link add {INTERFACE} type bridge\n{_bring_up(_SWITCH_ADDRESS)}")
+    hosts = [Host(name, address, _hold(name)) for name, address in addresses.items()]
+    for number, host in enumerate(hosts):
+        _connect(host, f"port{number}", rate)
+    return hosts
+
+
+def _publish(addresses: dict[str, str]) -> None:
+    lines = [f"{address} {name}\n" for name, address in addresses.items() if name.lower() != "localhost"]
+    table = SCRATCH / "names"
+    table.write_text("".join(["127.0.0.1 localhost\n", *lines]))
+    call(find("mount"), "--bind", str(table), "/etc/hosts")
+
+
+def _hold(name: str) -> subprocess.Popen[str]:
+    socket.sethostname(name)  # the new namespace starts with a copy
+    holder = subprocess.Popen(
+        [find("unshare"), "--net", "--uts", "--ipc", "--mount", "/bin/sh", "-c", _HOST_SCRIPT, find("mount")],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env={"PATH": os.defpath},
+        text=True,
+        start_new_session=True,
+    )
+    assert holder.stdout
+    if (answer := holder.stdout.readline().strip()) != "ready":
+        raise RingcollError(f"cannot make the host {name}: {answer}")
+    socket.sethostname(_SWITCH)
+    return holder
+
+
+def _bring_up(address: str) -> str:
+    return f"link set lo up\naddress add {address}/24 dev {INTERFACE}\nlink set {INTERFACE} up\n"
+
+
+def _connect(host: Host, port: str, rate: float | None) -> None:
+    cable = f"link add {port} type veth peer name {INTERFACE} netns {host.holder.pid}\n"
+    call(find("ip"), "-batch", "-", script=f"{cable}link set {port} master {INTERFACE} up\n")
+    call(*host.enter, find("ip"), "-batch", "-", script=_bring_up(host.address))
+    if rate:  # tc shapes only what leaves, so the switch's port shapes what the host receives
+        burst = min(max(round(rate * _BURST_SECONDS), _MIN_BURST_BYTES), _QUEUE_BYTES)
+        bucket = f"root tbf rate {round(rate * 8)}bit burst {burst} limit {_QUEUE_BYTES}".split()
+        call(find("tc"), "qdisc", "add", "dev", port, *bucket)
+        call(*host.enter, find("tc"), "qdisc", "add", "dev", INTERFACE, *bucket)
