@@ -3,12 +3,12 @@ RANKS ?= 16
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: bench test lint
+.PHONY: bench test lint network-tools
 
 bench: .venv/bench.installed
 	"$(BIN)/mpirun" -n $(RANKS) "$(BIN)/python" -m ringcoll.bench
 
-test: lint .venv/openmpi.installed
+test: lint .venv/openmpi.installed network-tools
 	"$(BIN)/python" -m pytest
 
 lint: .venv/test.installed
@@ -32,3 +32,12 @@ lint: .venv/test.installed
 	$(PYTHON) -m venv .venv/openmpi
 	.venv/openmpi/bin/pip install -q -e ".[openmpi]" pytest pytest-mpi
 	touch $@
+
+# The cluster tests need ip and tc. Where they cannot be fetched, those tests say what to install.
+network-tools:
+	@PATH="$$PATH:/usr/sbin:/sbin"; command -v ip >/dev/null && command -v tc >/dev/null || { \
+		[ "$$(id -u)" = 0 ] || sudo="sudo -n"; \
+		if command -v apt-get >/dev/null; then $$sudo apt-get update -qq; $$sudo apt-get install -qqy iproute2; \
+		elif command -v dnf >/dev/null; then $$sudo dnf install -qy iproute iproute-tc; \
+		else false; fi; \
+	} || echo "cannot fetch ip and tc; install iproute2 for the cluster tests" >&2

@@ -7,9 +7,11 @@ import socket
 from collections.abc import Sequence
 
 from ringcoll.cli.arguments import add_json, positive
+from ringcoll.cluster.hostfile import rank_hosts, read_hostfile
+from ringcoll.errors import TopologyError
 from ringcoll.tables import print_table
 from ringcoll.topology.graph import OpticalDomain, Topology
-from ringcoll.topology.mapper import load_topology
+from ringcoll.topology.mapper import load_topology, place, restrict
 from ringcoll.topology.orchestrator import Plan, cut_domains, greedy, orchestrate
 from ringcoll.topology.racks import DEFAULT_AGGREGATION_RACKS, DEFAULT_RACK_NODES, Racks
 from ringcoll.topology.specs import parse_optical
@@ -23,8 +25,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--topology",
         default=os.environ.get("RINGCOLL_TOPOLOGY", "").strip() or "host",
         metavar="SPEC",
-        help="a spec such as mesh:4x4, or a TOML file; default: RINGCOLL_TOPOLOGY, or this host with a rank a core",
+        help="a spec such as mesh:4x4, or a TOML file; default: RINGCOLL_TOPOLOGY, or the hosts themselves",
     )
+    parser.add_argument(
+        "--hostfile", metavar="FILE", help="the hosts and their slots, in any MPI's or Slurm's form; default: this host"
+    )
+    parser.add_argument("--round-robin", action="store_true", help="deal ranks to the hostfile's hosts in turn")
     parser.add_argument("--tp", type=positive, metavar="N", help="cut the fabric into tensor-parallel rings of N ranks")
     parser.add_argument(
         "--job-share",
@@ -47,8 +53,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.tp is None and (options.job_share or options.rack_nodes or options.aggregation_racks):
         raise ValueError("--job-share, --rack-nodes and --aggregation-racks describe a job; add --tp N")
-    host = socket.gethostname()
-    fabric = _fabric(options, host)
+    if options.round_robin and options.hostfile is None:
+        raise ValueError("--round-robin deals ranks to hosts; add --hostfile FILE")
+    hosts = None if options.hostfile is None else rank_hosts(read_hostfile(options.hostfile), options.round_robin)
+    fabric = _fabric(options, hosts)
     if isinstance(fabric, Topology):
         placed: Placed = list(zip(fabric.nodes, fabric.domains))
         plans = {"orchestrated": cut_domains(fabric, options.tp, options.job_share)} if options.tp else {}
@@ -57,11 +65,12 @@ def run(options: argparse.Namespace) -> int:
         placed = [(fabric.name(device), device[:1]) for device in fabric.devices]
         plans = _optical_plans(fabric, options)
         groups = plans["orchestrated"].rings
+    hosts = hosts or [socket.gethostname()] * len(placed)
     if options.json:
-        print(json.dumps(_document(host, placed, groups, plans)))
+        print(json.dumps(_document(hosts, placed, groups, plans)))
     else:
         print(f"Ranks on {options.topology}\n")
-        _print(host, placed, groups, plans)
+        _print(hosts, placed, groups, plans)
     return 0
 
 
@@ -76,17 +85,32 @@ def _share(text: str) -> float:
     return share
 
 
-def _fabric(options: argparse.Namespace, host: str) -> Topology | OpticalDomain:
+def _fabric(options: argparse.Namespace, hosts: list[str] | None) -> Topology | OpticalDomain:
     """The orchestrator takes an optical domain unlit, as its line may be split."""
     if options.tp and (optical := parse_optical(options.topology)):
+        _check_fit(options, len(optical.devices), hosts)
         return optical
     discovered = options.topology.partition(",")[0].strip().lower() == "host"
-    topology = load_topology(options.topology, [host] * len(os.sched_getaffinity(0)) if discovered else None)
+    if discovered:
+        topology = load_topology(options.topology, hosts or [socket.gethostname()] * len(os.sched_getaffinity(0)))
+    else:
+        topology = load_topology(options.topology)
+        _check_fit(options, topology.size, hosts)
+        if hosts:
+            topology = restrict(topology, place(topology, hosts))
     if options.tp and topology.optical:
         return topology.optical
     if options.rack_nodes or options.aggregation_racks:
         raise ValueError(f"{options.topology} has no racks; use khop, or remove --rack-nodes and --aggregation-racks")
     return topology
+
+
+def _check_fit(options: argparse.Namespace, ranks: int, hosts: list[str] | None) -> None:
+    if hosts and len(hosts) != ranks:
+        raise TopologyError(
+            f"{options.hostfile} has {len(hosts)} slots, but topology {options.topology!r} has {ranks} ranks; "
+            f"give {ranks} slots, or name a fabric of {len(hosts)}"
+        )
 
 
 def _optical_plans(optical: OpticalDomain, options: argparse.Namespace) -> dict[str, Plan]:
@@ -99,9 +123,17 @@ def _measures(plan: Plan) -> dict[str, float]:
     return {name: value for name in MEASURES if (value := getattr(plan, name)) is not None}
 
 
-def _document(host: str, placed: Placed, groups: Sequence[Sequence[int]], plans: dict[str, Plan]) -> dict[str, object]:
+def _document(
+    hosts: list[str], placed: Placed, groups: Sequence[Sequence[int]], plans: dict[str, Plan]
+) -> dict[str, object]:
     ranks = [
-        {"rank": rank, "host": host, "device": device, "domain": domains[0] if domains else 0, "domains": domains}
+        {
+            "rank": rank,
+            "host": hosts[rank],
+            "device": device,
+            "domain": domains[0] if domains else 0,
+            "domains": domains,
+        }
         for rank, (device, domains) in enumerate(placed)
     ]
     document: dict[str, object] = {"ranks": ranks, "groups": groups}
@@ -112,9 +144,11 @@ def _document(host: str, placed: Placed, groups: Sequence[Sequence[int]], plans:
     return document
 
 
-def _print(host: str, placed: Placed, groups: Sequence[Sequence[int]], plans: dict[str, Plan]) -> None:
+def _print(hosts: list[str], placed: Placed, groups: Sequence[Sequence[int]], plans: dict[str, Plan]) -> None:
     if not plans:
-        rows = [(rank, host, device, "/".join(map(str, held)) or "-") for rank, (device, held) in enumerate(placed)]
+        rows = [
+            (rank, hosts[rank], device, "/".join(map(str, held)) or "-") for rank, (device, held) in enumerate(placed)
+        ]
         print_table(("rank", "host", "device", "domain"), rows, left=4)
         print("\nRing:", *groups[0])
         return

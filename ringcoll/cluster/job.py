@@ -36,7 +36,7 @@ def isolation() -> list[str]:
     """The start of a command that runs in new namespaces. Without root's rights, a user namespace gives them."""
     for rights in ((), _AS_ROOT):
         unshare = [find("unshare"), *rights, *_NAMESPACES]
-        trial = subprocess.run([*unshare, "/bin/sh", "-c", ":"], capture_output=True, text=True)
+        trial = subprocess.run([*unshare, find("ip"), "link", "set", "lo", "up"], capture_output=True, text=True)
         if not trial.returncode:
             return unshare
     raise RingcollError(

@@ -46,7 +46,8 @@ def _mpich(agent: str, addresses: list[str]) -> Launch:
     hostfile = _write("hostfile", (f"{address}:{count}" for address, count in slots.items()))
     nodes = ",".join(f"({list(slots).index(address)},1,1)" for address in addresses)
     flags = ["-launcher", "ssh", "-launcher-exec", agent, "-iface", INTERFACE, "-f", hostfile]
-    return [*flags, "-rankmap", f"(vector,{nodes})"], {}
+    # Without the variable, each host's proxy writes a file in /tmp, and leaves it there when a job fails.
+    return [*flags, "-rankmap", f"(vector,{nodes})"], {"HWLOC_XMLFILE": os.environ.get("HWLOC_XMLFILE", "")}
 
 
 def _intel(agent: str, addresses: list[str]) -> Launch:

@@ -34,6 +34,8 @@ def task_counts(word: str) -> list[int]:
 
 def split_list(word: str) -> list[str]:
     """Cut at the commas outside brackets."""
+    if word.count("[") > MAX_DEVICES:
+        raise ValueError(TOO_MANY)
     if re.sub(r"[^][]", "", word).replace("[]", ""):
         raise ValueError(f"the brackets of {word[:70]!r} do not pair; write it like n[01-03,07]")
     return re.findall(r"(?:[^,[]|\[[^]]*])+", word)
