@@ -13,7 +13,7 @@ from ringcoll.calls import NOTHING, Counts
 from ringcoll.dispatch import Binding, Dispatcher
 from ringcoll.errors import RingcollError
 from ringcoll.kernels.cache import address_of
-from ringcoll.runtime import mpi, regroup
+from ringcoll.runtime import lifetime, mpi, regroup
 from ringcoll.runtime.emulation import Clocks, Emulation
 from ringcoll.runtime.engine import Engine
 from ringcoll.runtime.mpi import MPI
@@ -69,6 +69,7 @@ class Communicator:
         self._emulation = Emulation(team.rank, topology, clocks) if clocks else None
         selector = Selector(topology, Shape(team.size, len(set(engine.memory.hosts)), max(team.crowding)))
         self._call = Dispatcher(engine, selector, self._emulation, settings.algorithm)
+        lifetime.close_after(engine, self._call)  # plans and pending calls hold the dispatcher too
 
     def _derived(self, team: Team, topology: Topology, clocks: Clocks | None) -> Self:
         derived = object.__new__(type(self))

@@ -5,6 +5,7 @@ Ranks of its own host keep a desk in shared memory. Others send notices over MPI
 
 import json
 import struct
+import threading
 import time
 import zlib
 from contextlib import suppress
@@ -24,13 +25,17 @@ class Status(NamedTuple):
     beat: int = 0
     waits_for: tuple[int, ...] = ()
     asks: bool = False  # it wants a notice in return
+    overdue: bool = False  # its wait deserves a warning
+    warned: bool = False  # and it has printed that
     end: int = 0
     error: str = ""  # the class of the error that its peers should raise
     reason: str = ""
 
     def pack(self) -> bytes:
-        brief = self._replace(waits_for=self.waits_for[:32], reason=self.reason[:300])
-        return json.dumps(brief, ensure_ascii=False).encode(errors="replace").ljust(STATUS_BYTES)[:STATUS_BYTES]
+        brief = self._replace(waits_for=self.waits_for[:32], reason=self.reason[:STATUS_BYTES])
+        while len(packed := json.dumps(brief, ensure_ascii=False).encode(errors="replace")) > STATUS_BYTES:
+            brief = brief._replace(reason=brief.reason[:-64] + "...")
+        return packed.ljust(STATUS_BYTES)
 
 
 class Call(NamedTuple):
@@ -67,6 +72,7 @@ class Mail:
         self.asked = False
         self._sending: list[MPI.Request] = []
         self._arriving: list[tuple[int, bytearray, MPI.Request]] = []
+        self.lock = threading.RLock()  # a rank may leave while its background thread is in a call
 
     def send(self, desk: bytes) -> None:
         packed = zlib.compress(desk)  # small enough for MPI to send without waiting for the peer
@@ -74,8 +80,9 @@ class Mail:
             with suppress(MPI.Exception):  # a dead peer is found out elsewhere
                 self._sending.append(self.comm.Isend(packed, peer, CONTROL_TAG))
 
-    def collect(self) -> None:
-        with suppress(MPI.Exception):
+    def collect(self) -> dict[int, Report]:
+        """Each peer's latest notice."""
+        with self.lock, suppress(MPI.Exception):
             status = MPI.Status()
             while self.peers and (message := self.comm.Improbe(MPI.ANY_SOURCE, CONTROL_TAG, status)):
                 packed = bytearray(status.Get_count())
@@ -86,6 +93,7 @@ class Mail:
                 self.reports[peer] = Report.parse(desk, desk)
                 self.asked |= self.reports[peer].status.asks
             self._sending = [request for request in self._sending if not request.Test()]
+        return self.reports.copy()
 
     def is_drained(self) -> bool:
         """Whether nothing more can arrive, so that the MPI communicator may be freed."""
@@ -98,6 +106,7 @@ class Reports:
 
     def __init__(self, team: Team, memory: HostMemory) -> None:
         self._rank, self._memory = team.rank, memory
+        self.has_ended = False
         self.mail = Mail(team.comm, [rank for rank in range(team.size) if rank not in memory.ranks])
 
     def _desk(self, rank: int) -> bytes:
@@ -105,12 +114,16 @@ class Reports:
         return self._memory.mapping[start + DESK_HISTORY : start + DESK_STATUS + STATUS_BYTES]
 
     def post(self, status: Status, mail: bool) -> None:
-        """Put a status on this rank's desk, and if `mail`, send the desk to the other hosts."""
+        """Put a status on this rank's desk, and if `mail`, send the desk to the other hosts. An end is final."""
         start = self._memory.desk_offset(self._rank) + DESK_STATUS
-        self._memory.mapping[start : start + STATUS_BYTES] = status._replace(beat=time.monotonic_ns()).pack()
-        if mail:
-            self.mail.asked = False
-            self.mail.send(self._desk(self._rank))
+        with self.mail.lock:
+            if self.has_ended:
+                return
+            self.has_ended = status.end > 0
+            self._memory.mapping[start : start + STATUS_BYTES] = status._replace(beat=time.monotonic_ns()).pack()
+            if mail:
+                self.mail.asked = False
+                self.mail.send(self._desk(self._rank))
 
     def read(self, rank: int) -> Report:
         """The report of a rank on this host."""
@@ -118,5 +131,4 @@ class Reports:
 
     def gather(self) -> dict[int, Report]:
         """By rank. A rank of another host that has sent no notice is left out."""
-        self.mail.collect()
-        return self.mail.reports | {rank: self.read(rank) for rank in self._memory.ranks}
+        return self.mail.collect() | {rank: self.read(rank) for rank in self._memory.ranks}

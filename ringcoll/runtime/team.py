@@ -36,10 +36,21 @@ def _describe_self() -> Member:
     pid_space = ""
     with suppress(OSError):
         machine = Path("/proc/sys/kernel/random/boot_id").read_text()
-        pid_space = machine + os.readlink("/proc/self/ns/pid")
+        if os.readlink("/proc/self") == str(os.getpid()):  # or this /proc shows another namespace's processes
+            pid_space = machine + os.readlink("/proc/self/ns/pid")
     neighbours = max(int(text) if (text := os.environ.get(name, "")).isdigit() else 1 for name in _NEIGHBOURS)
     cpus = frozenset(os.sched_getaffinity(0))
     return Member(host, machine, os.getpid(), pid_space, cpus, quota_cores(), neighbours)
+
+
+def _process_state(pid: int) -> str:
+    """The kernel's letter for it: T if it is stopped, Z or X if it is dead."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0].decode()
+    except (FileNotFoundError, ProcessLookupError):
+        return "X"
+    except OSError:
+        return "?"
 
 
 def _ranks_per_core(near: list[Member]) -> float:
@@ -48,7 +59,9 @@ def _ranks_per_core(near: list[Member]) -> float:
     ranks = len(near)
     if len(cpus) > 1 and all(member.cpus == cpus for member in near):  # unbound, so other ranks share these cores
         ranks = max(ranks, near[0].neighbours)
-    return ranks / min(len(cpus), near[0].quota_cores)
+    masks = {member.cpus for member in near}
+    confined = max(sum(member.cpus <= mask for member in near) / len(mask) for mask in masks)
+    return max(confined, ranks / min(len(cpus), near[0].quota_cores))
 
 
 @dataclass(frozen=True)
@@ -83,6 +96,19 @@ class Team:
     @property
     def hosts(self) -> list[str]:
         return [member.host for member in self.members]
+
+    def dead_ranks(self) -> list[int]:
+        """The ranks whose processes this one can see to be gone, or that MPI knows to be."""
+        return sorted({*self._ranks_in("ZX"), *mpi.failed_ranks(self.comm)})
+
+    def stopped_ranks(self) -> list[int]:
+        """The ranks whose processes this one can see to be held by a signal."""
+        return self._ranks_in("T")
+
+    def _ranks_in(self, states: str) -> list[int]:
+        space = self.members[self.rank].pid_space
+        visible = {rank: member.pid for rank, member in enumerate(self.members) if space and member.pid_space == space}
+        return [rank for rank, pid in visible.items() if _process_state(pid) in states]
 
     def share(self, item: Any) -> list[Any]:
         """Collective, for set-up only."""

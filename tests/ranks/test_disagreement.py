@@ -1,5 +1,7 @@
 """Ranks that disagree, stay away or leave. The odd one out is the last rank."""
 
+import os
+import signal
 import threading
 import time
 
@@ -8,6 +10,7 @@ import pytest
 from mpi4py import MPI
 
 import ringcoll
+from ringcoll.runtime import mpi
 
 pytestmark = pytest.mark.mpi(min_size=2)
 SIZE = MPI.COMM_WORLD.size
@@ -93,6 +96,37 @@ def test_a_missing_rank_is_named_after_one_warning(transport, everyones, capfd):
     assert sum(everyones(capfd.readouterr().err.count("has waited"))) == 1
 
 
+def test_a_rank_stopped_in_mid_call_is_named_after_one_warning(transport, everyones, capfd):
+    """Rank 0 is the one, as it would otherwise be the rank that warns."""
+    pid, x = everyones(os.getpid())[0], np.ones(1 << 21)
+    alike = MPI.COMM_WORLD.Split(MPI.COMM_WORLD.rank > 0)
+    with ringcoll.Communicator(timeout=1) as comm:
+        comm.all_reduce(x, "max")
+        if ODD:
+            time.sleep(0.2)
+            os.kill(pid, signal.SIGSTOP)
+        with pytest.raises(ringcoll.CollectiveTimeout, match=r"call 2 .* for rank 0 \(host.*\n  rank 0: is stopped"):
+            comm.all_reduce(x, "max")
+        mpi.all_gather(alike, None, 30)  # rank 0 stays stopped until all the others have their error
+        alike.Free()
+        if ODD:
+            os.kill(pid, signal.SIGCONT)
+        with pytest.raises(ringcoll.CollectiveTimeout, match="earlier failure"):
+            comm.barrier()
+    assert sum(everyones(capfd.readouterr().err.count("has waited"))) == 1
+
+
+def test_each_rank_that_waits_in_the_constructor_names_itself(everyones, capfd):
+    parent = MPI.COMM_WORLD.Dup()
+    if not ODD:
+        with pytest.raises(ringcoll.CollectiveTimeout, match=rf"Communicator\(\) .* on rank {parent.rank} of {SIZE}"):
+            ringcoll.Communicator(parent, timeout=0.2)
+    assert everyones(f"warning: rank {parent.rank} of" in capfd.readouterr().err) == [True] * (SIZE - 1) + [False]
+    if ODD:
+        parent.Idup()[1].Wait()  # so that MPI ends with nothing pending
+    everyones(None)
+
+
 def test_a_slow_rank_is_waited_for_without_spinning(comm):
     comm.barrier()
     used = time.process_time()
@@ -109,6 +143,18 @@ def test_a_rank_that_raises(transport):
         if ODD:
             raise KeyError("lost")
         comm.all_reduce(np.ones(500_000))
+
+
+def test_a_rank_that_raises_does_not_wait_for_its_asynchronous_call(transport, everyones):
+    with ringcoll.Communicator(timeout=30) as comm:
+        if ODD:
+            with pytest.raises(KeyError), comm:
+                handle = comm.all_reduce(np.ones(3), async_op=True)
+                time.sleep(0.1)
+                raise KeyError("lost")
+            with pytest.raises(ringcoll.PeerFailure, match="lost"):
+                handle.wait()
+        everyones(None)
 
 
 def test_a_rank_that_closes(transport):
@@ -133,3 +179,15 @@ def test_a_second_thread_is_refused(comm, everyones):
         first.start()
     first.join()
     assert x[0] == SIZE
+
+
+def test_the_users_wildcard_receive_outlives_our_calls_and_notices(transport):
+    world, letter = MPI.COMM_WORLD, np.zeros(1, np.int64)
+    request = world.Irecv(letter, MPI.ANY_SOURCE, MPI.ANY_TAG)
+    with ringcoll.Communicator(timeout=30) as comm:
+        assert comm.all_reduce(np.ones(100_000))[-1] == SIZE
+        with pytest.raises(ringcoll.MismatchError):
+            comm.all_reduce(np.ones(1 + ODD))
+    world.Send(np.array([world.rank + 1]), (world.rank + 1) % SIZE)
+    request.Wait()
+    assert letter[0] == (world.rank - 1) % SIZE + 1
