@@ -53,10 +53,11 @@ class Checker:
 
     def __init__(self, comm: ringcoll.Communicator) -> None:
         self.comm = comm
+        self.shared = comm.empty(8 * (LARGEST + comm.size), np.uint8)
         ramp = np.arange(LARGEST + comm.size + PERIOD) % PERIOD
         self.ramps = {name: ramp.astype(name) for name in TYPES}
 
-    def wrong(self, case: Case, call: int, background: bool) -> int:
+    def wrong(self, case: Case, call: int, background: bool, shared: bool) -> int:
         rank, size, collective = self.comm.rank, self.comm.size, COLLECTIVES[case.collective]
         ramp = self.ramps[case.type][call % PERIOD :][: case.count * (size if collective.blocked else 1)]
         ranks, own = np.arange(size).astype(case.type), ramp[rank * case.count :][: case.count]
@@ -64,6 +65,9 @@ class Checker:
         if collective.rooted:
             keywords["root"] = case.root
         x = (own if case.collective == "all_gather" else ramp) + ranks[rank]
+        if shared:
+            self.shared[: x.nbytes] = x.view(np.uint8)
+            x = self.shared[: x.nbytes].view(case.type)
         if collective.reduces:
             keywords["op"] = case.op
             base = (own if collective.blocked else ramp).astype(np.int64)
@@ -103,8 +107,11 @@ def main() -> int:
                 notice(f"{call + 1:,} calls")
             if own.random() < 0.001:
                 time.sleep(own.expovariate(1000))
-            wrong += checker.wrong(cases[int(CASES * common.random() ** 4)], call, own.random() < 0.02)
+            wrong += checker.wrong(
+                cases[int(CASES * common.random() ** 4)], call, own.random() < 0.02, own.random() < 0.5
+            )
         growth = resources()[0] - halfway[0]
+    del checker
     leaks = [after - earlier for after, earlier in zip(resources(), before)][1:]
     wrong, growth, descriptors, segments = map(max, zip(*everyones((wrong, growth, *leaks))))
     if comm.rank == 0:

@@ -42,7 +42,7 @@ def begin(state: Any, plan_address: int, source: int, target: int) -> bool:
     state.plan, state.input, state.output = plan_address, source, target
     state.first_slice = state.finished
     state.end_slice = state.finished + plan.slices
-    state.idle_since_ns = 0
+    state.idle_since_ns = state.lent = state.borrowed = 0
     entry = state.desk + DESK_HISTORY + (state.call & HISTORY - 1) * ENTRY_BYTES
     store_release(entry, 0)
     entry_at(entry, 0).chain = state.chain
@@ -54,9 +54,8 @@ def begin(state: Any, plan_address: int, source: int, target: int) -> bool:
 
 
 @compiled
-def _frame_is_free(state: Any, plan: Any) -> bool:
-    """Whether every rank of the host has finished the slices that may have used the next frame."""
-    needed = state.started - plan.frame_mask
+def _all_finished(state: Any, needed: int) -> bool:
+    """Whether every rank of the host has finished this many slices."""
     if state.all_done < needed:
         least = state.finished
         for index in range(state.desk_count):
@@ -96,7 +95,8 @@ def _is_over(state: Any, plan: Any, table: Any, number: int) -> bool:
 @compiled
 def _sweep(state: Any, plan: Any, table: Any) -> bool:
     """Do some work, on the oldest slice that has any, as its data is the likeliest to be in cache."""
-    while state.started < min(state.end_slice, state.finished + plan.window) and _frame_is_free(state, plan):
+    end = min(state.end_slice, state.finished + plan.window)
+    while state.started < end and _all_finished(state, state.started - plan.frame_mask):  # its frame is free
         open_slice(state, plan, table)
     moved = False
     for number in range(state.finished, state.started):
@@ -116,7 +116,7 @@ def spin(state: Any) -> bool:
     plan = plan_at(state.plan, 0)
     table = table_at(plan.table, 0)
     spins = state.spins if state.idle_since_ns == 0 else 0
-    while state.finished < state.end_slice:
+    while state.finished < state.end_slice or (state.lent and not _all_finished(state, state.end_slice)):
         if paced_sweep(state, plan, table) if plan.lane_window else _sweep(state, plan, table):
             state.idle_since_ns = 0
             spins = state.spins
@@ -125,7 +125,7 @@ def spin(state: Any) -> bool:
             pause()
         else:
             return False
-    return True
+    return not (state.borrowed and _is_doomed(state))  # a lender that gave up may have changed its array
 
 
 @compiled

@@ -15,7 +15,9 @@ CONTROL_TAG, REGROUP_TAG, FIRST_DATA_TAG = range(3)
 INPUT, OUTPUT, FRAME = range(3)
 # What a step waits for.
 LANE, FLAG, MESSAGE = range(3)
-NO_REQUEST = -1
+# Which part of a shared array may stand in for a move's slot.
+LENDS_NOTHING, LENDS_INPUT, LENDS_INPUT_IF_APART, LENDS_OUTPUT = range(4)
+NO_REQUEST = NO_REGION = -1
 
 
 class _FieldsFromAnnotations(type(ctypes.Structure)):  # type: ignore[misc]
@@ -71,12 +73,14 @@ class Move(Record):
     targets: int
     widening: int  # 1 where the result is a 16-bit float's partial sum, which takes twice the bytes
     finishes: int  # the result is final, so it is rounded and averaged
+    loan: int = LENDS_NOTHING
 
 
 class Operand(Record):
     base: int
     place: int  # an index into the plan's offsets
     widening: int
+    lender: int = NO_REGION  # the region whose header says whether a shared array stands in for this slot
 
 
 class Transfer(Record):
@@ -158,6 +162,7 @@ class Plan(Record):
     fold: int
     divisor: int
     brief: int  # so short that releasing the interpreter's lock would cost more than it gives
+    lends: int  # the call is large enough for a saved copy to outweigh a last wait
     slowdown: int = 0  # stretches the times of emulated links
 
 
@@ -177,7 +182,7 @@ class Header(Record):
     """
 
     stamp: int
-    note: int  # on emulated links, the time of arrival
+    note: int  # on emulated links, the time of arrival; for a loan, its place in the heap plus one, or zero
 
 
 class Entry(Record):
@@ -245,6 +250,8 @@ class State(Record):
     desk_count: int = 0
     all_done: int = 0  # slices that every rank of the host is known to have finished
     bytes_to: int = 0
+    heap: int = 0
+    heap_bytes: int = 0
     copy: int = 0
     spins: int = 0
     yield_ns: int = 0
@@ -263,6 +270,8 @@ class State(Record):
     finished: int = 0
     end_slice: int = 0
     idle_since_ns: int = 0
+    lent: int = 0  # peers read this rank's arrays in this call, so it must outstay them
+    borrowed: int = 0
 
     # On emulated links:
     round: int = 0

@@ -49,6 +49,14 @@ def type_name(dtype: np.dtype) -> str:
     return dtype.name
 
 
+def element_type(dtype: Any) -> np.dtype:
+    """A supported type, from anything that NumPy takes for one."""
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        import ml_dtypes  # noqa: F401  (gives NumPy the name)
+    type_name(np.dtype(dtype))
+    return np.dtype(dtype)
+
+
 def operation_name(op: Any, element: str) -> str:
     name = _MPI_OPERATIONS.get(op.handle) if isinstance(op, MPI.Op) else op
     if not isinstance(name, str):

@@ -1,18 +1,19 @@
 """The communicator: ringcoll's collectives on a group of MPI ranks."""
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
 
-from ringcoll import calls
+from ringcoll import arrays, calls
 from ringcoll.algorithms.catalogue import Choice
 from ringcoll.calls import NOTHING, Counts
 from ringcoll.dispatch import Binding, Dispatcher
-from ringcoll.errors import RingcollError
+from ringcoll.errors import RingcollError, notice
 from ringcoll.kernels.cache import address_of
+from ringcoll.kernels.target import processor
 from ringcoll.runtime import lifetime, mpi, regroup
 from ringcoll.runtime.emulation import Clocks, Emulation
 from ringcoll.runtime.engine import Engine
@@ -20,7 +21,8 @@ from ringcoll.runtime.mpi import MPI
 from ringcoll.runtime.team import Team
 from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.selection import Selector, Shape
-from ringcoll.settings import DEFAULT_TIMEOUT, Settings, agreed_topology, read_settings
+from ringcoll.selection.tuning import Tuning, describe
+from ringcoll.settings import DEFAULT_TIMEOUT, Settings, agreed_topology, agreed_tuning, read_settings
 from ringcoll.topology import Topology
 from ringcoll.topology.mapper import restrict, without
 
@@ -55,25 +57,33 @@ class Communicator:
         team = Team.gather(own, settings.timeout)
         try:
             fabric = agreed_topology(team, settings)
+            tuning = agreed_tuning(team, settings)
             clocks = Clocks(team, fabric, settings.shared) if emulate else None
-        except RingcollError:
+        except (RingcollError, ValueError):
             own.Free()
             raise
-        self._start(team, settings, fabric, clocks)
+        self._start(team, settings, fabric, clocks, tuning)
+        if tuning and not self._selector.tuning and self.rank == 0 and mpi_comm in (None, MPI.COMM_WORLD):
+            theirs, ours = describe(tuning.shape, tuning.processor), describe(self._selector.shape, processor()[0])
+            notice(f"warning: the tuning table {settings.tuning} is not used. It is for {theirs}; this is {ours}")
 
-    def _start(self, team: Team, settings: Settings, topology: Topology, clocks: Clocks | None) -> None:
+    def _start(
+        self, team: Team, settings: Settings, topology: Topology, clocks: Clocks | None, tuning: Tuning | None
+    ) -> None:
         self.rank, self.size = team.rank, team.size
         self._settings, self._topology = settings, topology
         self._engine = engine = Engine(team, settings.shared, settings.trace)
         self._quick = engine.quick
         self._emulation = Emulation(team.rank, topology, clocks) if clocks else None
-        selector = Selector(topology, Shape(team.size, len(set(engine.memory.hosts)), max(team.crowding)))
+        shape = Shape(team.size, len(set(engine.memory.hosts)), max(team.crowding))
+        fits = tuning and all(team.share((tuning.shape, tuning.processor) == (shape, processor()[0])))
+        self._selector = selector = Selector(topology, shape, tuning if fits else None)
         self._call = Dispatcher(engine, selector, self._emulation, settings.algorithm)
         lifetime.close_after(engine, self._call)  # plans and pending calls hold the dispatcher too
 
     def _derived(self, team: Team, topology: Topology, clocks: Clocks | None) -> Self:
         derived = object.__new__(type(self))
-        derived._start(team, self._settings, topology, clocks)
+        derived._start(team, self._settings, topology, clocks, self._selector.tuning)
         return derived
 
     # Each collective first offers its arguments to the compiled entry, which knows the calls it has seen.
@@ -165,6 +175,15 @@ class Communicator:
         if collective not in (*COLLECTIVES, "barrier"):
             raise ValueError(f"unknown collective {collective!r}; use one of {', '.join(COLLECTIVES)}, barrier")
         return getattr(self, collective)(*arguments, async_op=Binding(async_op), **keywords)
+
+    def empty(self, shape: int | Sequence[int], dtype: Any = np.float64) -> np.ndarray:
+        """An array in shared memory, which collectives use with no staging copy. All ranks must call this."""
+        lengths = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+        if min(lengths, default=0) < 0:
+            raise ValueError(f"the shape {lengths} has a length below zero")
+        element = arrays.element_type(dtype)
+        self._call(calls.BARRIER._replace(name="empty"))
+        return self._engine.empty(lengths, element)
 
     def split(self, color: int | None, key: int = 0) -> Self | None:
         """The communicator of the ranks with this `color`, ordered by `key`, on their part of the topology.

@@ -13,7 +13,7 @@ from ringcoll.runtime.engine import Engine
 from ringcoll.runtime.planner import Planner, Request
 from ringcoll.schedule import Schedule
 from ringcoll.schedule.collectives import COLLECTIVES
-from ringcoll.selection import Selector
+from ringcoll.selection import Decision, Selector
 
 
 class Binding:
@@ -52,7 +52,7 @@ class Dispatcher:
 
     def _plan(self, call: Call, algorithm: Choice) -> Plan:
         self._engine.check_usable()
-        if not (isinstance(algorithm, str | Schedule) or callable(algorithm)):
+        if not (isinstance(algorithm, str | Schedule | Decision) or callable(algorithm)):
             raise TypeError(f"algorithm must be a name, a function or a loaded schedule, not {algorithm!r}")
         if algorithm == "auto":
             algorithm = self._preferred.get(call.name, algorithm)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ringcoll.algorithms.catalogue import ALGORITHMS
 from ringcoll.errors import TopologyError
 from ringcoll.runtime.team import Team
+from ringcoll.selection.tuning import Tuning, read_tuning
 from ringcoll.topology import Topology
 from ringcoll.topology.mapper import load_topology
 
@@ -15,7 +16,7 @@ DEFAULT_TIMEOUT = 600.0
 
 
 class Settings(NamedTuple):
-    """All ranks must have the same, apart from `timeout` and `trace`."""
+    """All ranks must have the same, apart from `timeout` and the paths `trace` and `tuning`."""
 
     topology: str
     emulate: bool
@@ -23,6 +24,7 @@ class Settings(NamedTuple):
     algorithm: str
     timeout: float
     trace: str
+    tuning: str
 
     @property
     def shared(self) -> bool:
@@ -67,7 +69,9 @@ def read_settings(topology: Any, emulate: bool, timeout: Any) -> Settings:
     trace = _variable("TRACE", "")
     if trace and (os.path.isdir(trace) or not os.access(os.path.dirname(trace) or ".", os.W_OK)):
         raise ValueError(f"RINGCOLL_TRACE is {trace!r}, which cannot be written; name a file in a folder that exists")
-    return Settings(os.fspath(topology), bool(emulate), transport, algorithm, float(timeout), trace)
+    return Settings(
+        os.fspath(topology), bool(emulate), transport, algorithm, float(timeout), trace, _variable("TUNING", "")
+    )
 
 
 def agreed_topology(team: Team, settings: Settings) -> Topology:
@@ -92,3 +96,21 @@ def agreed_topology(team: Team, settings: Settings) -> Topology:
         raise team.disagreement("Communicator()", f"topology {settings.topology}", contents)
     assert topology
     return topology
+
+
+def agreed_tuning(team: Team, settings: Settings) -> Tuning | None:
+    """Collective. Ranks with different tables would choose different schedules, so all raise."""
+    tuning: Tuning | ValueError | None = None
+    try:
+        tuning = read_tuning(settings.tuning) if settings.tuning else None
+    except ValueError as error:
+        tuning = error
+    views = team.share(tuning)
+    for view in views:
+        if isinstance(view, ValueError):
+            raise view
+    variants = list(dict.fromkeys(filter(None, views)))
+    if len(set(views)) > 1:
+        values = {rank: f"table {variants.index(view) + 1}" if view else "none" for rank, view in enumerate(views)}
+        raise team.disagreement("Communicator()", "the tuning table in RINGCOLL_TUNING", values)
+    return views[0]

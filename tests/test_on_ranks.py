@@ -12,6 +12,11 @@ def test_collectives(ranks):
 
 
 @pytest.mark.parametrize("ranks", [2, 5])
+def test_shared_arrays(ranks):
+    on_ranks(ranks, "test_shared_arrays.py")
+
+
+@pytest.mark.parametrize("ranks", [2, 5])
 def test_disagreement(ranks):
     on_ranks(ranks, "test_disagreement.py")
 

@@ -3,7 +3,6 @@
 import argparse
 import os
 import sys
-from pathlib import Path
 
 from ringcoll.errors import RingcollError, ScheduleError, TopologyError, notice
 
@@ -16,7 +15,7 @@ except RingcollError as error:
 from ringcoll.algorithms.catalogue import Choice, applicable, require, schedule_for
 from ringcoll.bench import report
 from ringcoll.bench.fabrics import print_fabrics, run_fabrics
-from ringcoll.bench.measure import Effort, everyones, measure
+from ringcoll.bench.measure import Effort, check_writable, everyones, measure
 from ringcoll.bench.options import kinds_of, make_parser, sizes_of
 from ringcoll.bench.results import Result, write_json
 from ringcoll.bench.workload import Workload, mpi_can_run
@@ -55,13 +54,6 @@ def _algorithms(options: argparse.Namespace, named: dict[str, Choice], comm: Com
     return named
 
 
-def _check_writable(path: Path | None) -> None:
-    """Fail now, not after the whole run."""
-    writable = path is None or (not path.is_dir() and os.access(path if path.exists() else path.parent, os.W_OK))
-    if not everyones(writable)[0]:
-        raise ValueError(f"cannot write {path}; name a file in a folder that exists")
-
-
 def _check_memory(size: int, comm: Communicator) -> None:
     team = comm._engine.team
     neighbours = sum(member.machine == team.members[team.rank].machine for member in team.members)
@@ -97,7 +89,7 @@ def _sweep(options: argparse.Namespace, comm: Communicator) -> list[Result]:
 
 
 def _run(options: argparse.Namespace) -> int:
-    _check_writable(options.json)
+    check_writable(options.json)
     by_default = vars(options) | {"json": None} == vars(make_parser().parse_args([]))
     name, version = MPI.get_vendor()
     library = f"{name} {'.'.join(map(str, version))}"

@@ -1,9 +1,11 @@
 """Times calls. The algorithms take turns in each round, so that a noisy moment hits them alike."""
 
 import math
+import os
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ringcoll.algorithms.catalogue import schedule_for
@@ -32,6 +34,13 @@ class Effort(NamedTuple):
 def everyones(item: Any) -> list[Any]:
     """Results travel by MPI, so that a fault in ringcoll cannot hide itself."""
     return mpi.all_gather(MPI.COMM_WORLD, item, math.inf)
+
+
+def check_writable(path: Path | None) -> None:
+    """Fail now, not after the whole run."""
+    writable = path is None or (not path.is_dir() and os.access(path if path.exists() else path.parent, os.W_OK))
+    if not everyones(writable)[0]:
+        raise ValueError(f"cannot write {path}; name a file in a folder that exists")
 
 
 def time_calls(comm: Communicator, call: Callable[[], object], calls: int) -> float:

@@ -14,6 +14,7 @@ _COMMANDS = {
     "map": "place ranks on a fabric",
     "faults": "replay node faults against fabric designs",
     "cluster": "run a command on several hosts made of network namespaces",
+    "tune": "measure this machine and write a selection table",
     "doctor": "check this machine's set-up",
 }
 

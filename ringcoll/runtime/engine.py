@@ -13,6 +13,7 @@ from ringcoll.kernels.operations import COPY_KERNEL
 from ringcoll.runtime import lifetime, mpi
 from ringcoll.runtime.background import Background
 from ringcoll.runtime.binding import Plan, plan_at
+from ringcoll.runtime.heap import Heap
 from ringcoll.runtime.memory import HostMemory
 from ringcoll.runtime.mpi import MPI
 from ringcoll.runtime.signature import Signature
@@ -38,6 +39,7 @@ class Engine:
         self._remembered: dict[int, tuple[Plan, tuple[Any, ...]]] = {}
         self._mpi_scratch = ctypes.create_string_buffer(256)
         self._refusal = ""
+        self._heap: Heap | None = None
         self._last: Signature | None = None
         self.state = self._initial_state()
         address = ctypes.addressof(self.state)
@@ -100,6 +102,13 @@ class Engine:
         if not ran:
             self.check_usable()
             raise RingcollError("another thread is in a call on this communicator; give each thread its own")
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """Collective the first time, when it maps the heap."""
+        if self._heap is None:
+            self._heap = Heap(self.team, self.memory.ranks)
+            self.state.heap, self.state.heap_bytes = self._heap.address, self._heap.size
+        return self._heap.empty(shape, dtype)
 
     def remember(self, plan: Plan, x: Any, out: Any, *rest: Any) -> None:
         """Let `quick` run this plan for arguments like these."""
@@ -176,6 +185,7 @@ class Engine:
         else:
             self.memory.mapping.close()
         self._remembered.clear()
+        self._heap = None  # arrays that are still in use keep it
         lifetime.unregister(self, None if stranded else self.watch.reports.mail)
 
     def disown(self) -> None:

@@ -8,8 +8,9 @@ from typing import TypeVar
 import numpy as np
 
 from ringcoll.kernels import layout
-from ringcoll.kernels.layout import FLAG, FRAME, INPUT, LANE, MESSAGE, NO_REQUEST, OUTPUT
+from ringcoll.kernels.layout import FLAG, FRAME, INPUT, LANE, MESSAGE, NO_REGION, NO_REQUEST, OUTPUT
 from ringcoll.runtime.emulation import Emulation
+from ringcoll.runtime.loans import find_loans
 from ringcoll.runtime.staging import Slot, Staging
 from ringcoll.schedule import Peer, Span
 from ringcoll.schedule.collectives import Spot
@@ -48,9 +49,17 @@ class StepTable:
         self._stores: dict[Version, list[int]] = defaultdict(list)
         for chunk, version in staging.proof.outputs[rank].items():
             self._stores[version].append(chunk)
+        self._loans = find_loans(staging)
         self._number_transfers()
         self.record = self._emit()
-        del self._staging, self._flow, self._stores, self._places, self._regions  # these hold all ranks' steps
+        del (
+            self._staging,
+            self._flow,
+            self._stores,
+            self._places,
+            self._regions,
+            self._loans,
+        )  # these hold all ranks' steps
 
     def current_waits(self, frame: int) -> list[layout.Wait]:
         """What the next step of each lane waits for, in the slice that has this frame."""
@@ -180,6 +189,8 @@ class StepTable:
             staged = [self._operand(slot, version)] if slot and not relays else []
             finishes = len(sources) > 1 and not staging.proof.is_partial(version.value)
             self._add_move(version, sources, staged, finishes)
+            if slot and staged:
+                self._moves[-1].loan = self._loans.get(slot, layout.LENDS_NOTHING)
         self._add_sends(step)
         return layout.Step(waits, len(self._waits), moves, len(self._moves), sends, len(self._sends), relays)
 
@@ -193,7 +204,8 @@ class StepTable:
     def _operand(self, slot: Slot | None, version: Version) -> layout.Operand:
         if slot is None:
             return layout.Operand(INPUT, version.value.chunk, 0)
-        return layout.Operand(FRAME, self._places[slot.home()], slot.widening)
+        lender = self._regions[slot.region] if slot in self._loans else NO_REGION
+        return layout.Operand(FRAME, self._places[slot.home()], slot.widening, lender)
 
     def _add_move(
         self, version: Version, sources: list[layout.Operand], staged: list[layout.Operand], finishes: bool

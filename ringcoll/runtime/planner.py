@@ -17,7 +17,7 @@ from ringcoll.runtime.signature import RUNS_AS, Signature
 from ringcoll.runtime.staging import Staging
 from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.schedule.model import bulk_allocation
-from ringcoll.selection import Selector
+from ringcoll.selection import Decision, Selector
 from ringcoll.verify import prove
 
 _PLANS, _TABLES = 1024, 128
@@ -27,7 +27,7 @@ class Request(NamedTuple):
     """A call without its arrays. `blocks` counts elements, as `Plan` describes."""
 
     call: str
-    algorithm: Choice
+    algorithm: Choice | Decision
     type: str
     item_bytes: int
     blocks: tuple[tuple[int, ...], ...]
@@ -52,9 +52,10 @@ class Planner:
         collective = RUNS_AS.get(request.call, request.call)
         blocks = np.array(request.blocks, np.int64)
         size = int(blocks.sum(axis=1).max()) * request.item_bytes
-        algorithm, chunks = request.algorithm, None
-        if algorithm == "auto":
-            algorithm, chunks = self._selector.choose(collective, size, request.root)
+        choice = (
+            self._selector.choose(collective, size, request.root) if request.algorithm == "auto" else request.algorithm
+        )
+        algorithm, chunks, slice_bytes = choice if isinstance(choice, Decision) else (choice, None, None)
         widens = request.type in HALVES and COLLECTIVES[collective].reduces
         table = self._table(algorithm, collective, request.root, chunks, widens)
         count = request.blocks[0][0] if collective == "all_gather" and len(set(blocks.flat)) == 1 else blocks[0].sum()
@@ -62,7 +63,7 @@ class Planner:
             request.call, int(count), request.type, request.operation, request.root, hash(request.blocks),
             table.schedule.name, schedule=0,
         )  # fmt: skip
-        slicing = self._selector.slicing(table.schedule, size, paced=bool(self._emulation))
+        slicing = self._selector.slicing(table.schedule, size, bool(self._emulation), slice_bytes)
         plan = Plan(table, signature, request.item_bytes, blocks, slicing, self._memory)
         if self._emulation:
             message_bytes = size * table.mean_message / plan.slices

@@ -7,7 +7,12 @@ from ringcoll.kernels.operations import OPERATIONS, TYPES
 from ringcoll.schedule.collectives import COLLECTIVES
 
 # Calls that are not collectives of their own, and the collective that each one runs.
-RUNS_AS = {"barrier": "all_reduce", "split": "all_gather", "all_to_all with counts": "all_gather"}
+RUNS_AS = {
+    "barrier": "all_reduce",
+    "empty": "all_reduce",
+    "split": "all_gather",
+    "all_to_all with counts": "all_gather",
+}
 _CALLS = (*COLLECTIVES, *RUNS_AS)
 _FORMAT = struct.Struct("<7q56s")
 

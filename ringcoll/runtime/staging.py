@@ -46,14 +46,14 @@ class Staging:
         self.outgoing: dict[int, Region] = {}  # by step
         self.incoming: dict[int, Region] = {}  # by message between hosts
         self.relays: set[int] = set()  # steps that fill no slot of their own
-        self._sent_whole: set[Region] = set()  # MPI sends these, so their slots must stay side by side
+        self.sent_whole: set[Region] = set()  # MPI sends these, so their slots must stay side by side
         self._slot_of: dict[Version, Slot | None] = {}
         self._read = {version for reads in proof.operands for read in reads for version in read}
         self._stored = {version for outputs in proof.outputs for version in outputs.values()}
         for step in proof.order:
             self._place(step)
         for step in proof.order:
-            if step not in self.relays and self.outgoing.get(step) not in self._sent_whole:
+            if step not in self.relays and self.outgoing.get(step) not in self.sent_whole:
                 self._add_in_place(step)
         # By message inside a host. One flag serves all of a step's, unless each has its own time of arrival.
         self.flags = {
@@ -114,7 +114,7 @@ class Staging:
         self.results[step] = results
         self._slot_of.update(zip(versions, results))
         if leaves_host:
-            self._sent_whole.add(self.message_region(step))
+            self.sent_whole.add(self.message_region(step))
         for position, (version, result) in enumerate(zip(versions, results)):
             touched = [read[position] for read in sources if step not in self.relays or version in self._stored]
             for slot in filter(None, [*touched, result if leaves_host else None]):

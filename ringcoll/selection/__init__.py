@@ -8,6 +8,7 @@ from ringcoll.schedule.pipeline import pipeline_for
 from ringcoll.selection import rules
 from ringcoll.selection.fabric import fastest_on_fabric
 from ringcoll.selection.rules import Decision, Shape
+from ringcoll.selection.tuning import Tuning
 from ringcoll.topology import Topology
 
 
@@ -26,14 +27,16 @@ class Slicing(NamedTuple):
 class Selector:
     topology: Topology
     shape: Shape
+    tuning: Tuning | None = None
 
     def choose(self, collective: str, size: int, root: int) -> Decision:
         """For a buffer of `size` bytes."""
         if self.topology.kind != "host" and size:
             return Decision(fastest_on_fabric(collective, self.topology, size, root))
-        return rules.decide(collective, size, self.shape)
+        tuned = self.tuning.decide(collective, size) if self.tuning else None
+        return tuned or rules.decide(collective, size, self.shape)
 
-    def slicing(self, schedule: Schedule, size: int, paced: bool) -> Slicing:
+    def slicing(self, schedule: Schedule, size: int, paced: bool, slice_bytes: int | None) -> Slicing:
         if paced:
             return Slicing(max(size, 1), *pipeline_for(schedule, self.topology, size))
-        return Slicing(rules.slice_bytes(schedule.name, self.shape), 4 if self.shape.hosts > 1 else 2)
+        return Slicing(slice_bytes or rules.slice_bytes(schedule.name, self.shape), 4 if self.shape.hosts > 1 else 2)

@@ -22,6 +22,7 @@ class Shape(NamedTuple):
 class Decision(NamedTuple):
     algorithm: str
     chunks: int | None = None
+    slice_bytes: int | None = None
 
 
 def decide(collective: str, size: int, shape: Shape) -> Decision:

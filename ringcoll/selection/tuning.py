@@ -1,0 +1,94 @@
+"""Tuning tables: the fastest algorithm at each size, as `ringcoll tune` measured it."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ringcoll.algorithms.catalogue import ALGORITHMS
+from ringcoll.schedule.collectives import COLLECTIVES
+from ringcoll.selection.rules import Decision, Shape
+from ringcoll.textfiles import read_text
+
+FORMAT_VERSION = 1
+_MOST_BYTES = 1 << 20
+_LIMITS = {"bytes": (1, 1 << 50), "chunks": (1, 1 << 10), "slice_bytes": (1 << 12, 1 << 30)}
+
+
+class Row(NamedTuple):
+    collective: str
+    bytes: int
+    decision: Decision
+
+
+@dataclass(frozen=True)
+class Tuning:
+    shape: Shape
+    processor: str
+    rows: tuple[Row, ...]
+
+    def decide(self, collective: str, size: int) -> Decision | None:
+        """The row of the nearest measured size, by ratio."""
+        rows = [row for row in self.rows if row.collective == collective]
+        return min(rows, key=lambda row: abs(math.log(row.bytes / max(size, 1)))).decision if rows else None
+
+
+def describe(shape: Shape, processor: str) -> str:
+    return f"{shape.ranks} ranks on {shape.hosts} host(s), {shape.crowding:.3g} a core, on {processor}"
+
+
+def write_tuning(tuning: Tuning, path: Path) -> None:
+    shape = tuning.shape
+    machine = {"ranks": shape.ranks, "hosts": shape.hosts, "ranks_per_core": shape.crowding}
+    head = json.dumps({"version": FORMAT_VERSION, "machine": machine | {"processor": tuning.processor}})
+    rows = (
+        json.dumps({"collective": row.collective, "bytes": row.bytes} | row.decision._asdict()) for row in tuning.rows
+    )
+    path.write_text(f'{head[:-1]}, "rows": [\n  ' + ",\n  ".join(rows) + "\n]}\n")
+
+
+def read_tuning(path: str) -> Tuning:
+    """Raises `ValueError` with the place and the cause."""
+    text = read_text(path, ValueError, _MOST_BYTES)
+    place = "the top level"
+    try:
+        document = json.loads(text, object_hook=lambda fields: {key.strip().lower(): v for key, v in fields.items()})
+        if (version := _field(document, "version", int)) != FORMAT_VERSION:
+            raise ValueError(f"format version {version} is unknown; this ringcoll reads {FORMAT_VERSION}")
+        machine, listed = _field(document, "machine", dict), _field(document, "rows", list)
+        place = "machine"
+        ranks, hosts = _field(machine, "ranks", int), _field(machine, "hosts", int)
+        shape = Shape(ranks, hosts, _field(machine, "ranks_per_core", int | float))
+        processor, rows = _field(machine, "processor", str).strip().lower(), []
+        for number, fields in enumerate(listed, 1):
+            place = f"row {number}"
+            rows.append(_row(fields))
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{path}, line {error.lineno}: not JSON ({error.msg}); run `ringcoll tune` again") from None
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path}, {place}: {error}; run `ringcoll tune` again") from None
+    return Tuning(shape, processor, tuple(rows))
+
+
+def _field(fields: Any, key: str, kind: Any) -> Any:
+    if not isinstance(fields, dict):
+        raise ValueError("this is not a JSON object")
+    value = fields.get(key)
+    if not isinstance(value, kind) or isinstance(value, bool):
+        raise ValueError(f"{key!r} is missing" if value is None else f"{key!r} cannot be {json.dumps(value)[:40]}")
+    if key in _LIMITS and value is not None and not _LIMITS[key][0] <= value <= _LIMITS[key][1]:
+        raise ValueError(f"{key!r} must be from {_LIMITS[key][0]} to {_LIMITS[key][1]}")
+    return value
+
+
+def _row(fields: Any) -> Row:
+    collective, algorithm = (_field(fields, key, str).strip().lower() for key in ("collective", "algorithm"))
+    if (
+        collective not in COLLECTIVES
+        or algorithm not in ALGORITHMS
+        or not hasattr(ALGORITHMS[algorithm].module, collective)
+    ):
+        raise ValueError(f"there is no algorithm {algorithm!r} for {collective!r}")
+    options = (_field(fields, key, int | None) for key in ("chunks", "slice_bytes"))
+    return Row(collective, _field(fields, "bytes", int), Decision(algorithm, *options))
