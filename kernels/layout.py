@@ -80,7 +80,7 @@ class Operand(Record):
     base: int
     place: int  # an index into the plan's offsets
     widening: int
-    lender: int = NO_REGION  # the region whose header says whether a shared array stands in for this slot
+    lender: int  # the region whose header says whether a shared array stands in for this slot
 
 
 class Transfer(Record):

@@ -74,7 +74,8 @@ def _borrow(state: Any, plan: Any, table: Any, number: int, move: Any) -> None:
     """Point each source whose slot was not filled at the shared array that stands in for it."""
     for index in range(move.sources):
         lender = operand_at(table.operands, move.first_operand + index).lender
-        if lender != NO_REGION and (note := header_at(header_of(plan, number, lender), 0).note):
+        note = 0 if lender == NO_REGION else header_at(header_of(plan, number, lender), 0).note
+        if note:
             argument_at(table.arguments, index).address = state.heap + note - 1
             state.borrowed = 1
 

@@ -39,7 +39,7 @@ class Heap:
         start = self._take(length)
         owner = (ctypes.c_char * size).from_buffer(self._mapping, start + self._lead)
         weakref.finalize(owner, self._give_back, start, length).atexit = False
-        return np.frombuffer(owner, np.uint8).view(dtype).reshape(shape)
+        return np.frombuffer(memoryview(owner), np.uint8).view(dtype).reshape(shape)
 
     def _take(self, length: int) -> int:
         while self._returned:

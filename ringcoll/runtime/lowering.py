@@ -203,14 +203,16 @@ class StepTable:
 
     def _operand(self, slot: Slot | None, version: Version) -> layout.Operand:
         if slot is None:
-            return layout.Operand(INPUT, version.value.chunk, 0)
+            return layout.Operand(INPUT, version.value.chunk, 0, NO_REGION)
         lender = self._regions[slot.region] if slot in self._loans else NO_REGION
         return layout.Operand(FRAME, self._places[slot.home()], slot.widening, lender)
 
     def _add_move(
         self, version: Version, sources: list[layout.Operand], staged: list[layout.Operand], finishes: bool
     ) -> None:
-        stores = [layout.Operand(OUTPUT, self.grid.chunks + chunk, 0) for chunk in self._stores.get(version, ())]
+        stores = [
+            layout.Operand(OUTPUT, self.grid.chunks + chunk, 0, NO_REGION) for chunk in self._stores.get(version, ())
+        ]
         extent, widening = self._extent(version.value), self._staging.widening(version.value)
         targets = staged + stores
         self._moves.append(layout.Move(extent, len(self._operands), len(sources), len(targets), widening, finishes))
