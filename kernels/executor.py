@@ -24,6 +24,7 @@ from ringcoll.kernels.steps import cursors_of, fire, is_ready, open_slice
 
 _CHECK_NS = 50_000_000  # how often a waiting call lets Python look at signals, peers and the deadline
 _POLL_NS = 200_000  # how long a wait on shared memory goes before it lets MPI progress
+_FIRST_YIELDS = 4  # most waits for a turn on the core end within these, with no look at the clock
 _LONGEST_SLEEP_NS = 1_000_000
 _SLEEP_SHARE = 16  # a sleep is this fraction of the wait so far, which bounds the time that it adds
 
@@ -131,8 +132,12 @@ def spin(state: Any) -> bool:
 @compiled
 def drive(state: Any) -> bool:
     """Run the call, waiting by spinning, then yielding, then sleeping. Returns whether it is done."""
-    entered = 0
+    entered, first_yields = 0, _FIRST_YIELDS
     while not spin(state):
+        if first_yields > 0 and not state.remote and state.spins == 0:
+            first_yields -= 1
+            sched_yield()
+            continue
         now = now_ns()
         entered = entered or now
         state.idle_since_ns = state.idle_since_ns or now

@@ -231,7 +231,7 @@ class Communicator:
         seconds that one second of the fabric took in the last call.
         """
         last = self._engine.last_signature()
-        sent = dict(enumerate(self._engine.bytes_to.tolist()))
+        sent = dict(enumerate(self._engine.bytes_to))
         return {
             "algorithm": last.algorithm if last else None,
             "bytes_to": sent,

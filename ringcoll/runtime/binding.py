@@ -14,6 +14,7 @@ from ringcoll.kernels.layout import LINE_BYTES
 from ringcoll.kernels.operations import kernel_for
 from ringcoll.runtime.lowering import StepTable
 from ringcoll.runtime.memory import LARGE, SMALL, HostMemory, Pool, split_large
+from ringcoll.runtime.packing import pack
 from ringcoll.runtime.signature import Signature
 from ringcoll.schedule.collectives import Spot
 from ringcoll.selection import Slicing
@@ -58,23 +59,21 @@ class Plan:
         total_bytes = int(blocks.sum(axis=1).max()) * item_bytes
         pool, self.slices = self._choose_pool(total_bytes, slicing)
         pieces = self._pieces(self.slices)
-        self._extents = np.stack([self._lengths, pieces], axis=1)
         self._regions, slot_offsets = self._lay_out(pieces)
         own_row = lengths[table.rank if len(lengths) > 1 else 0]
         collective = table.grid.collective
         inputs, input_bytes, input_gap = self._offsets(own_row, collective.starts)
         outputs, output_bytes, output_gap = self._offsets(self._arriving(lengths), collective.ends)
-        self._offsets_table = np.concatenate([inputs, outputs, slot_offsets])
         self.signature = signature._replace(schedule=hash((table.fingerprint, self.slices)))
-        self._packed = ctypes.create_string_buffer(self.signature.pack())
-        digest = hashlib.blake2b(self._packed.raw, digest_size=8).digest()
-        self.record = layout.Plan(
+        digest = hashlib.blake2b(self.signature.pack(), digest_size=8).digest()
+        self.record = pack(
+            layout.Plan,
             table=ctypes.addressof(table.record),
-            signature=ctypes.addressof(self._packed),
+            signature=self.signature.pack(),
             digest=int.from_bytes(digest, "little", signed=True),
-            extents=self._extents.ctypes.data,
-            offsets=self._offsets_table.ctypes.data,
-            regions=self._regions.ctypes.data,
+            extents=np.stack([self._lengths, pieces], axis=1).tobytes(),
+            offsets=np.concatenate([inputs, outputs, slot_offsets]).tobytes(),
+            regions=self._regions.tobytes(),
             slices=self.slices,
             window=min(slicing.window, pool.frames),
             lane_window=slicing.lane_window,

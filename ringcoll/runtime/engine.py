@@ -16,6 +16,7 @@ from ringcoll.runtime.binding import Plan, plan_at
 from ringcoll.runtime.heap import Heap
 from ringcoll.runtime.memory import HostMemory
 from ringcoll.runtime.mpi import MPI
+from ringcoll.runtime.packing import blank, pack
 from ringcoll.runtime.signature import Signature
 from ringcoll.runtime.team import Team
 from ringcoll.runtime.trace import Trace
@@ -24,6 +25,8 @@ from ringcoll.runtime.watch import Watch
 _SPINS = 2000  # about 50 us: longer than a peer's slice takes, and short if the peer has lost its core
 _YIELD_NS = 20_000_000  # a sleeper wakes late, so sleep only once the wait dwarfs that
 _THROTTLED_YIELD_NS = 100_000  # under a quota, yielding spends the time that the working ranks need
+
+_MPI_SCRATCH_BYTES = 128  # a flag and the largest MPI_Status
 
 _wreckage: list[object] = []  # memory that MPI may still read, for sends that never completed
 
@@ -34,14 +37,13 @@ class Engine:
     def __init__(self, team: Team, shared: bool, trace: str) -> None:
         self.team = team
         self.memory = HostMemory(team, shared)
-        self.bytes_to = np.zeros(team.size, np.int64)
-        self._memos = (layout.Memo * layout.MEMO_ENTRIES)()
         self._remembered: dict[int, tuple[Plan, tuple[Any, ...]]] = {}
-        self._mpi_scratch = ctypes.create_string_buffer(256)
         self._refusal = ""
         self._heap: Heap | None = None
         self._last: Signature | None = None
         self.state = self._initial_state()
+        self.bytes_to = (ctypes.c_int64 * team.size).from_address(self.state.bytes_to)
+        self._memos = (layout.Memo * layout.MEMO_ENTRIES).from_address(self.state.memos)
         address = ctypes.addressof(self.state)
         self.quick, self._key_of, self.try_run = (entry(name, address) for name in ("quick", "key_of", "run"))
         self.watch = Watch(team, self.memory, self.state, entry("resume", address), self._awaited)
@@ -56,8 +58,8 @@ class Engine:
         crowded = team.crowding[team.rank] > 1
         own = team.members[team.rank]
         remote = len(memory.ranks) < team.size
-        return layout.State(
-            memos=ctypes.addressof(self._memos),
+        return pack(
+            layout.State,
             array_type=id(np.ndarray),
             none=id(None),
             true=id(True),
@@ -66,7 +68,7 @@ class Engine:
             desk=memory.address + memory.desk_offset(team.rank),
             desks=memory.address + memory.desk_offset(memory.ranks[0]),
             desk_count=len(memory.ranks),
-            bytes_to=self.bytes_to.ctypes.data,
+            bytes_to=blank(ctypes.c_int64, team.size),
             copy=address_of(COPY_KERNEL),
             spins=0 if crowded else _SPINS // 10 if remote else _SPINS,
             yield_ns=_THROTTLED_YIELD_NS if crowded and own.quota_cores < len(own.cpus) else _YIELD_NS,
@@ -77,7 +79,8 @@ class Engine:
             byte_type=MPI.BYTE.handle,
             any_source=MPI.ANY_SOURCE,
             tag_limit=(MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) or 32767) - layout.FIRST_DATA_TAG,
-            flag=ctypes.addressof(self._mpi_scratch),
+            flag=bytes(_MPI_SCRATCH_BYTES),
+            memos=blank(layout.Memo, layout.MEMO_ENTRIES),
             **{
                 name: mpi.function_address(f"MPI_{name.title()}")
                 for name in ("isend", "issend", "irecv", "test", "iprobe")

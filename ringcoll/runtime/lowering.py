@@ -3,7 +3,6 @@
 import ctypes
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from ringcoll.kernels import layout
 from ringcoll.kernels.layout import FLAG, FRAME, INPUT, LANE, MESSAGE, NO_REGION, NO_REQUEST, OUTPUT
 from ringcoll.runtime.emulation import Emulation
 from ringcoll.runtime.loans import find_loans
+from ringcoll.runtime.packing import blank, pack, rows
 from ringcoll.runtime.staging import Slot, Staging
 from ringcoll.schedule import Peer, Span
 from ringcoll.schedule.collectives import Spot
@@ -19,8 +19,6 @@ from ringcoll.schedule.pipeline import MOST_SLICES
 from ringcoll.verify import Value, Version
 
 MAX_FRAMES = MOST_SLICES
-
-Row = TypeVar("Row", bound=layout.Record)
 
 
 class StepTable:
@@ -45,7 +43,6 @@ class StepTable:
         self._sends: list[layout.Transfer] = []
         self._holds: list[layout.Hold] = []
         self._receives: list[layout.Transfer] = []
-        self._arrays: list[ctypes.Array] = []
         self._stores: dict[Version, list[int]] = defaultdict(list)
         for chunk, version in staging.proof.outputs[rank].items():
             self._stores[version].append(chunk)
@@ -61,9 +58,14 @@ class StepTable:
             self._loans,
         )  # these hold all ranks' steps
 
+    @property
+    def requests(self) -> "ctypes.Array[layout.Request]":
+        return (layout.Request * (MAX_FRAMES * self.record.request_count)).from_address(self.record.requests)
+
     def current_waits(self, frame: int) -> list[layout.Wait]:
         """What the next step of each lane waits for, in the slice that has this frame."""
-        cursors = self._cursors[frame * len(self._lane_rows) :]
+        count = len(self._lane_rows)
+        cursors = (ctypes.c_int64 * count).from_address(self.record.cursors + 8 * frame * count)
         steps = [self._step_rows[at] for at, lane in zip(cursors, self._lane_rows) if at < lane.end_step]
         return [wait for step in steps for wait in self._waits[step.first_wait : step.end_wait]]
 
@@ -144,37 +146,28 @@ class StepTable:
             lanes.append(layout.Lane(len(steps), len(steps) + 1))
             steps.append(carry)
         self._step_rows, self._lane_rows = steps, lanes
-        self._cursors = (ctypes.c_int64 * (MAX_FRAMES * len(lanes)))()
         widest = max((move.sources + move.targets for move in self._moves), default=0)
-        self.requests = (layout.Request * (MAX_FRAMES * len(self._requests)))()
-        collective, root = self.grid.collective, self.schedule.root
-        return layout.Table(
-            lanes=self._array(layout.Lane, lanes),
+        return pack(
+            layout.Table,
+            lanes=rows(lanes),
             lane_count=len(lanes),
-            steps=self._array(layout.Step, steps),
+            cursors=blank(ctypes.c_int64, MAX_FRAMES * len(lanes)),
+            arguments=blank(layout.Argument, widest),
+            steps=rows(steps),
             step_count=len(steps),
-            holds=self._array(layout.Hold, self._holds),
-            waits=self._array(layout.Wait, self._waits),
-            moves=self._array(layout.Move, self._moves),
-            operands=self._array(layout.Operand, self._operands),
-            sends=self._array(layout.Transfer, self._sends),
-            receives=self._array(layout.Transfer, self._receives),
+            waits=rows(self._waits),
+            moves=rows(self._moves),
+            operands=rows(self._operands),
+            sends=rows(self._sends),
+            receives=rows(self._receives),
             receive_count=len(self._receives),
+            requests=blank(layout.Request, MAX_FRAMES * len(self._requests)),
             request_count=len(self._requests),
             tag_count=self.tag_count,
-            sends_only=collective.sends_only(Spot(self.rank, 0, root)),
-            cursors=ctypes.addressof(self._cursors),
-            times=self._keep((ctypes.c_int64 * (MAX_FRAMES * len(steps) if self._emulation else 0))()),
-            requests=ctypes.addressof(self.requests),
-            arguments=self._keep((layout.Argument * widest)()),
+            sends_only=self.grid.collective.sends_only(Spot(self.rank, 0, self.schedule.root)),
+            holds=rows(self._holds),
+            times=blank(ctypes.c_int64, MAX_FRAMES * len(steps) if self._emulation else 0),
         )
-
-    def _keep(self, array: ctypes.Array) -> int:
-        self._arrays.append(array)
-        return ctypes.addressof(array)
-
-    def _array(self, kind: type[Row], rows: list[Row]) -> int:
-        return self._keep((kind * len(rows))(*rows))
 
     def _step(self, step: int) -> layout.Step:
         waits, moves, sends = len(self._waits), len(self._moves), len(self._sends)

@@ -1,0 +1,131 @@
+"""What this machine can do at best, and how near ringcoll comes: python bench/limits.py [RANKS ...]"""
+
+import ctypes
+import json
+import mmap
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+
+import ml_dtypes  # noqa: F401  (gives NumPy the name "bfloat16")
+import numpy as np
+from numba import njit
+
+from ringcoll.kernels.cache import address_of, entry
+from ringcoll.kernels.layout import State
+from ringcoll.kernels.machine import load_acquire, pause, sched_yield, store_release
+from ringcoll.kernels.operations import TYPES, kernel_for, operations_of
+from ringcoll.tables import microseconds, print_table
+from ringcoll.units import format_size
+
+CORES = sorted(os.sched_getaffinity(0))
+BLOCK = 128 << 10  # of the core-to-core test: large enough to hide the flags, small enough for a core's cache
+LARGE = 128 << 20
+
+
+def best_seconds(call: Callable[[], object], calls: int) -> float:
+    return min(timeit.repeat(call, number=calls, repeat=5)) / calls
+
+
+def copy_rate(size: int) -> float:
+    """Bytes a second that one core copies between two arrays of this size."""
+    source, target = np.ones((2, max(size, 16 << 10)), np.uint8)
+    return len(source) / best_seconds(lambda: np.copyto(target, source), max(1, (32 << 20) // len(source)))
+
+
+@njit
+def ping_pong(flag: int, side: int, turns: int, yields: bool, block: np.ndarray) -> None:
+    for turn in range(side, 2 * turns, 2):
+        while load_acquire(flag) != turn:
+            if yields:
+                sched_yield()
+            else:
+                pause()
+        for index in range(len(block)):
+            block[index] += 1
+        store_release(flag, turn + 1)
+
+
+def hand_over_seconds(cores: tuple[int, int], block_bytes: int, turns: int) -> float:
+    """The time for two processes on these cores to pass a flag, and a block that each rewrites, one way."""
+    memory = np.frombuffer(mmap.mmap(-1, 4096 + block_bytes), np.int64)
+    arguments = cores[0] == cores[1], memory[512:]
+    ping_pong(memory.ctypes.data, 0, 0, *arguments)
+    child = os.fork()
+    os.sched_setaffinity(0, {cores[not child]})
+    start = time.perf_counter()
+    ping_pong(memory.ctypes.data, int(not child), turns, *arguments)
+    seconds = (time.perf_counter() - start) / (2 * turns)
+    if not child:
+        os._exit(0)
+    os.waitpid(child, 0)
+    os.sched_setaffinity(0, CORES)
+    return seconds
+
+
+def empty_call_seconds() -> float:
+    """A method that calls the compiled entry, which declines at once."""
+    state = State(gate=1, false=id(False))
+    state.memos = ctypes.addressof(state)
+    quick = entry("quick", ctypes.addressof(state))
+    return best_seconds(lambda: quick(None, None), 200_000)
+
+
+def print_kernels() -> None:
+    """Bytes moved are those read and written: two for a copy, and three for a fold of two sources."""
+    copy = 2 * copy_rate(LARGE)
+    arrays = np.empty((3, LARGE), np.uint8)
+    table = np.array([(array.ctypes.data, 0) for array in arrays], np.int64)
+    rows = []
+    for element in TYPES:
+        arrays.view(element)[...] = 1
+        shares = {}
+        for operation in operations_of(element):
+            kernel = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 5)(address_of(kernel_for(element, operation)))
+            arguments = table.ctypes.data, 2, 1, arrays.view(element).shape[1], 2
+            seconds = min(timeit.repeat(lambda: kernel(*arguments), number=1, repeat=2))  # noqa: B023
+            shares[operation] = 3 * LARGE / seconds / copy
+        slowest = min(shares, key=shares.__getitem__)
+        rows.append((element, f"{shares['sum']:.0%}", f"{shares[slowest]:.0%} ({slowest})"))
+    print(f"\nKernels on {format_size(LARGE)} arrays, as a share of the copy's {copy / 1e9:.0f} GB/s moved\n")
+    print_table(("type", "sum", "slowest"), rows)
+
+
+def ringcoll_seconds(ranks: int) -> dict[int, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "results.json")
+        command = ["mpirun", "-n", str(ranks), sys.executable, "-m", "ringcoll.bench", "--algorithm", "auto", "-J"]
+        subprocess.run([*command, str(path)], check=True, capture_output=True, timeout=600)
+        return {row["bytes"]: row["seconds"] for row in json.loads(path.read_text())["results"]}
+
+
+def main() -> None:
+    if len(CORES) < 2:
+        sys.exit("this needs two cores")
+    apart, together = (CORES[0], CORES[1]), (CORES[0], CORES[0])
+    latency = min(hand_over_seconds(apart, 0, 200_000) for _ in range(3))
+    transfer = BLOCK / min(hand_over_seconds(apart, BLOCK, 2000) for _ in range(3))
+    switch = min(hand_over_seconds(together, 0, 20_000) for _ in range(3))
+    call = empty_call_seconds()
+    print(f"Measured: core to core {latency * 1e9:.0f} ns and {transfer / 1e9:.0f} GB/s")
+    print(f"Context switch {switch * 1e9:.0f} ns; empty compiled call {call * 1e9:.0f} ns")
+    print("Copy:", ", ".join(f"{copy_rate(s) / 1e9:.0f} GB/s at {format_size(s)}" for s in (1 << 18, 1 << 22, LARGE)))
+    for ranks in map(int, sys.argv[1:] or ["2", "16"]):
+        turns, rows = max(ranks / len(CORES), 1), []
+        for size, seconds in ringcoll_seconds(ranks).items():
+            # Each rank must run, and read and write its array. Each core must get a buffer's worth from the others.
+            traffic = max(turns * size / copy_rate(int(turns * size / 2)), size / transfer)
+            floor = turns * (call + switch * (turns > 1)) + latency + traffic
+            rows.append((format_size(size), microseconds(floor), microseconds(seconds), f"{seconds / floor:.1f}x"))
+        print(f"\n{ranks} ranks on {len(CORES)} cores, in microseconds a call\n")
+        print_table(("size", "floor", "ringcoll", "over floor"), rows)
+    print_kernels()
+
+
+if __name__ == "__main__":
+    main()
