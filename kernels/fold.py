@@ -25,6 +25,8 @@ from ringcoll.kernels.operations import COMPLEXES, HALVES, INTEGERS
 # Bytes of accumulator for each turn of the main loop, and of the loops that finish the tail.
 # More would spill registers on AVX2; fewer would expose the cost of looping over the operands.
 BLOCK_BYTES = (256, 32)
+PREFETCH_BYTES = 1024  # covers the latency of memory, and crosses the page ends at which the processor stops
+_CACHE_LINE_BYTES = 64
 
 
 def _shuffle(b: Any, first: Any, second: Any, pick: Callable[[int], int]) -> Any:
@@ -91,21 +93,33 @@ class _Kernel:
         row = b.add(self.arguments, b.mul(operand, WORD(ctypes.sizeof(Argument))))
         return b.load(b.inttoptr(b.add(row, WORD(getattr(Argument, name).offset)), WORD.as_pointer()))
 
+    def _scalar_bytes(self, vector: Any) -> int:
+        return 2 if self.is_half and vector.element == halves.SHORT else self.scalar_bytes
+
     def _pointer(self, operand: Any, index: Any, vector: Any) -> Any:
-        scalar_bytes = 2 if self.is_half and vector.element == halves.SHORT else self.scalar_bytes
-        address = self.b.add(self._field(operand, "address"), self.b.mul(index, WORD(scalar_bytes)))
+        address = self.b.add(self._field(operand, "address"), self.b.mul(index, WORD(self._scalar_bytes(vector))))
         return self.b.inttoptr(address, vector.as_pointer())
+
+    def _read(self, operand: Any, index: Any, vector: Any) -> Any:
+        b, pointer = self.b, self._pointer(operand, index, vector)
+        byte_pointer = ir.IntType(8).as_pointer()
+        signature = ir.FunctionType(ir.VoidType(), [byte_pointer, INT, INT, INT])
+        prefetch = cgutils.get_or_insert_function(b.module, signature, "llvm.prefetch.p0")
+        for line in range(vector.count * self._scalar_bytes(vector) // _CACHE_LINE_BYTES):
+            ahead = b.add(b.ptrtoint(pointer, WORD), WORD(PREFETCH_BYTES + line * _CACHE_LINE_BYTES))
+            b.call(prefetch, [b.inttoptr(ahead, byte_pointer), INT(0), INT(3), INT(1)])  # data, to read and keep
+        return b.load(pointer, align=1)
 
     def _load(self, operand: Any, index: Any, lanes: int) -> Any:
         b, vector = self.b, ir.VectorType(self.scalar, lanes)
         if not self.is_half:
-            return b.load(self._pointer(operand, index, vector), align=1)
+            return self._read(operand, index, vector)
         value = cgutils.alloca_once(b, vector)
         with b.if_else(b.icmp_signed("!=", self._field(operand, "widening"), WORD(0))) as (wide, narrow):
             with wide:
-                b.store(b.load(self._pointer(operand, index, vector), align=1), value)
+                b.store(self._read(operand, index, vector), value)
             with narrow:
-                shorts = b.load(self._pointer(operand, index, ir.VectorType(halves.SHORT, lanes)), align=1)
+                shorts = self._read(operand, index, ir.VectorType(halves.SHORT, lanes))
                 b.store(self.widen(b, shorts), value)
         return b.load(value)
 

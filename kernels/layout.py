@@ -15,8 +15,9 @@ CONTROL_TAG, REGROUP_TAG, FIRST_DATA_TAG = range(3)
 INPUT, OUTPUT, FRAME = range(3)
 # What a step waits for.
 LANE, FLAG, MESSAGE = range(3)
-# Which part of a shared array may stand in for a move's slot.
-LENDS_NOTHING, LENDS_INPUT, LENDS_INPUT_IF_APART, LENDS_OUTPUT = range(4)
+# Which part of a shared array may stand in for a move's slot. The last marks the move that a reader
+# has already made, where the input was lent for the result.
+LENDS_NOTHING, LENDS_INPUT, LENDS_INPUT_IF_APART, LENDS_INPUT_FOR_RESULT, LENDS_OUTPUT, RECEIVES_IN_PLACE = range(6)
 NO_REQUEST = NO_REGION = -1
 
 
@@ -182,7 +183,7 @@ class Header(Record):
     """
 
     stamp: int
-    note: int  # on emulated links, the time of arrival; for a loan, its place in the heap plus one, or zero
+    note: int  # on emulated links, the time of arrival; otherwise, see loans.py
 
 
 class Entry(Record):

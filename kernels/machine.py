@@ -123,6 +123,7 @@ def external(name: str, arguments: int) -> Any:
 
 
 sched_yield = external("sched_yield", 0)
+memcpy = external("memcpy", 3)
 _clock_gettime = external("clock_gettime", 2)
 _nanosleep = external("nanosleep", 2)
 _CLOCK_MONOTONIC = 1

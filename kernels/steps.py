@@ -7,20 +7,16 @@ from ringcoll.kernels.layout import (
     FRAME,
     INPUT,
     LANE,
-    LENDS_INPUT_IF_APART,
-    LENDS_NOTHING,
-    LENDS_OUTPUT,
-    NO_REGION,
     NO_REQUEST,
 )
-from ringcoll.kernels.machine import call, compiled, load_acquire, now_ns, store_release, words
+from ringcoll.kernels.loans import apply_loans
+from ringcoll.kernels.machine import call, compiled, load_acquire, memcpy, now_ns, store_release, words
 from ringcoll.kernels.messages import is_complete, post_receives, post_send
 from ringcoll.kernels.records import (
     argument_at,
     event_at,
     extent_at,
     frame_of,
-    header_at,
     header_of,
     lane_at,
     move_at,
@@ -30,6 +26,8 @@ from ringcoll.kernels.records import (
     transfer_at,
     wait_at,
 )
+
+_LIBRARY_COPY_BYTES = 8 << 10  # from here the C library wins, as it need not fetch the lines that it overwrites
 
 
 @compiled
@@ -70,34 +68,6 @@ def _elements(state: Any, plan: Any, number: int, move: Any) -> tuple[int, int]:
 
 
 @compiled
-def _borrow(state: Any, plan: Any, table: Any, number: int, move: Any) -> None:
-    """Point each source whose slot was not filled at the shared array that stands in for it."""
-    for index in range(move.sources):
-        lender = operand_at(table.operands, move.first_operand + index).lender
-        note = 0 if lender == NO_REGION else header_at(header_of(plan, number, lender), 0).note
-        if note:
-            argument_at(table.arguments, index).address = state.heap + note - 1
-            state.borrowed = 1
-
-
-@compiled
-def _lend(state: Any, plan: Any, table: Any, number: int, move: Any) -> bool:
-    """Drop the slot, which is the first target, if the same data lies in the heap. Returns whether it did."""
-    if move.loan == LENDS_NOTHING:
-        return False
-    last = argument_at(table.arguments, move.sources + move.targets - 1)
-    place = (last if move.loan == LENDS_OUTPUT else argument_at(table.arguments, 0)).address - state.heap
-    overwritten = move.loan == LENDS_INPUT_IF_APART and state.output - state.input == plan.alias_offset
-    lends = 0 <= place < state.heap_bytes and not overwritten
-    region = operand_at(table.operands, move.first_operand + move.sources).lender
-    header_at(header_of(plan, number, region), 0).note = place + 1 if lends else 0
-    if lends:
-        argument_at(table.arguments, move.sources).address = last.address
-        state.lent = 1
-    return lends
-
-
-@compiled
 def _run_move(state: Any, plan: Any, table: Any, number: int, move: Any) -> None:
     start, count = _elements(state, plan, number, move)
     if count == 0 or move.targets == 0:
@@ -111,16 +81,17 @@ def _run_move(state: Any, plan: Any, table: Any, number: int, move: Any) -> None
         argument = argument_at(table.arguments, index)
         argument.address = base + words(plan.offsets)[operand.place]
         argument.widening = operand.widening
-    targets = move.targets
-    if plan.lends and state.heap:
-        _borrow(state, plan, table, number, move)
-        targets -= _lend(state, plan, table, number, move)
+    targets = apply_loans(state, plan, table, number, move) if plan.lends and state.heap else move.targets
     if targets == 0:
         return
+    source, target = argument_at(table.arguments, 0).address, argument_at(table.arguments, 1).address
+    size = count * plan.item_bytes << move.widening
     if move.sources > 1 or move.finishes:
         call(plan.fold, (table.arguments, move.sources, targets, count, move.finishes * plan.divisor))
-    elif targets > 1 or argument_at(table.arguments, 0).address != argument_at(table.arguments, 1).address:
-        call(state.copy, (table.arguments, 1, targets, count * plan.item_bytes << move.widening, 0))
+    elif targets > 1 or (size < _LIBRARY_COPY_BYTES and source != target):
+        call(state.copy, (table.arguments, 1, targets, size, 0))
+    elif source != target:
+        memcpy(target, source, size)
 
 
 @compiled

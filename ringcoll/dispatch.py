@@ -56,10 +56,10 @@ class Dispatcher:
             raise TypeError(f"algorithm must be a name, a function or a loaded schedule, not {algorithm!r}")
         if algorithm == "auto":
             algorithm = self._preferred.get(call.name, algorithm)
-        dtype = call.source.dtype
+        dtype, shared = call.source.dtype, bool(self._engine.state.heap)
         element = arrays.type_name(dtype)
         return self.planner.plan(
-            Request(call.name, algorithm, element, dtype.itemsize, call.blocks, call.operation, call.root)
+            Request(call.name, algorithm, element, dtype.itemsize, call.blocks, call.operation, call.root, shared)
         )
 
     def _bind(self, plan: Plan, call: Call, async_op: bool) -> Callable[[], Any]:

@@ -18,12 +18,12 @@ from ringcoll.runtime.packing import pack
 from ringcoll.runtime.signature import Signature
 from ringcoll.schedule.collectives import Spot
 from ringcoll.selection import Slicing
+from ringcoll.selection.rules import LENDING_BYTES
 
 _HEADER_BYTES = ctypes.sizeof(layout.Header)
 _VECTOR_BYTES = 64
 _PACKED_BYTES = 512  # up to here a slot starts in its flag's cache line; beyond, alignment is worth more
 _BRIEF_BYTES = 64 << 10
-_LENDING_BYTES = 32 << 10
 
 
 def _round_up(sizes: np.ndarray, unit: int) -> np.ndarray:
@@ -86,7 +86,7 @@ class Plan:
             alias_offset=output_gap - input_gap,
             fold=address_of(kernel_for(signature.type, signature.operation)),
             divisor=table.schedule.size,
-            lends=total_bytes >= _LENDING_BYTES and not slicing.lane_window,
+            lends=total_bytes >= LENDING_BYTES and not slicing.lane_window,
             brief=total_bytes <= _BRIEF_BYTES and not slicing.lane_window,
         )
         self.address = ctypes.addressof(self.record)

@@ -111,6 +111,7 @@ class Engine:
         if self._heap is None:
             self._heap = Heap(self.team, self.memory.ranks)
             self.state.heap, self.state.heap_bytes = self._heap.address, self._heap.size
+            ctypes.memset(self._memos, 0, ctypes.sizeof(self._memos))  # `auto` chooses differently from now on
         return self._heap.empty(shape, dtype)
 
     def remember(self, plan: Plan, x: Any, out: Any, *rest: Any) -> None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from ringcoll.kernels.layout import LENDS_INPUT, LENDS_INPUT_IF_APART, LENDS_OUTPUT
+from ringcoll.kernels.layout import LENDS_INPUT, LENDS_INPUT_FOR_RESULT, LENDS_INPUT_IF_APART, LENDS_OUTPUT
 from ringcoll.runtime.staging import Slot, Staging
 from ringcoll.schedule.dataflow import NONE
 
@@ -11,7 +11,12 @@ def find_loans(staging: Staging) -> dict[Slot, int]:
     """What each such slot may be replaced by. Its region's header has room for one address, so it must be alone."""
     proof, flow = staging.proof, staging.flow
     uses = Counter(version for reads in proof.operands for read in reads for version in read)
-    folded = {read[0] for reads in staging.sources if len(reads) > 1 for read in reads if len(read) == 1}
+    folded_into = {
+        read[0]: proof.results[step][0].value
+        for step, reads in enumerate(staging.sources)
+        for read in reads
+        if len(reads) > 1 and len(read) == 1
+    }
     loans = {}
     for step, results in enumerate(staging.results):
         slot = results[0] if len(results) == 1 else None
@@ -19,11 +24,14 @@ def find_loans(staging: Staging) -> dict[Slot, int]:
             continue
         outputs, version = proof.outputs[flow.rank_of(step)], proof.results[step][0]
         (source,), *others = proof.operands[step]
-        if source.step == NONE and not others:
-            # In place, the result overwrites this input. It must not before the readers have done.
-            kept = outputs.get(source.value.chunk, source) is source
-            feeds_result = uses[source] == 1 and slot.readers == 1 and slot in folded
-            loans[slot] = LENDS_INPUT if kept or feeds_result else LENDS_INPUT_IF_APART
-        elif outputs.get(version.value.chunk) is version:
-            loans[slot] = LENDS_OUTPUT
+        if source.step != NONE or others:
+            if outputs.get(version.value.chunk) is version:
+                loans[slot] = LENDS_OUTPUT
+        elif outputs.get(source.value.chunk, source) is source:
+            loans[slot] = LENDS_INPUT
+        elif uses[source] == 1 and slot.readers == 1 and slot in folded_into:
+            # In place, the result overwrites this input, but it cannot exist before the one reader has read.
+            loans[slot] = LENDS_INPUT if proof.is_partial(folded_into[slot]) else LENDS_INPUT_FOR_RESULT
+        else:
+            loans[slot] = LENDS_INPUT_IF_APART
     return loans

@@ -47,6 +47,11 @@ class StepTable:
         for chunk, version in staging.proof.outputs[rank].items():
             self._stores[version].append(chunk)
         self._loans = find_loans(staging)
+        self._awaiting_result: set[int] = {
+            slot.value.chunk
+            for slot, loan in self._loans.items()
+            if loan == layout.LENDS_INPUT_FOR_RESULT and slot.value.ranks == 1 << rank
+        }
         self._number_transfers()
         self.record = self._emit()
         del (
@@ -146,7 +151,9 @@ class StepTable:
             lanes.append(layout.Lane(len(steps), len(steps) + 1))
             steps.append(carry)
         self._step_rows, self._lane_rows = steps, lanes
-        widest = max((move.sources + move.targets for move in self._moves), default=0)
+        widest = max(
+            (2 * move.sources + move.targets for move in self._moves), default=0
+        )  # a lent source may be a target too
         return pack(
             layout.Table,
             lanes=rows(lanes),
@@ -184,6 +191,8 @@ class StepTable:
             self._add_move(version, sources, staged, finishes)
             if slot and staged:
                 self._moves[-1].loan = self._loans.get(slot, layout.LENDS_NOTHING)
+            elif len(sources) == 1 and version in self._stores and version.value.chunk in self._awaiting_result:
+                self._moves[-1].loan = layout.RECEIVES_IN_PLACE
         self._add_sends(step)
         return layout.Step(waits, len(self._waits), moves, len(self._moves), sends, len(self._sends), relays)
 

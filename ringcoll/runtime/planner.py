@@ -33,6 +33,7 @@ class Request(NamedTuple):
     blocks: tuple[tuple[int, ...], ...]
     operation: str = "sum"
     root: int = 0
+    shared_arrays: bool = False  # the communicator has made some
 
 
 class Planner:
@@ -53,7 +54,9 @@ class Planner:
         blocks = np.array(request.blocks, np.int64)
         size = int(blocks.sum(axis=1).max()) * request.item_bytes
         choice = (
-            self._selector.choose(collective, size, request.root) if request.algorithm == "auto" else request.algorithm
+            self._selector.choose(collective, size, request.root, request.shared_arrays)
+            if request.algorithm == "auto"
+            else request.algorithm
         )
         algorithm, chunks, slice_bytes = choice if isinstance(choice, Decision) else (choice, None, None)
         widens = request.type in HALVES and COLLECTIVES[collective].reduces

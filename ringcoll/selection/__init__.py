@@ -29,12 +29,12 @@ class Selector:
     shape: Shape
     tuning: Tuning | None = None
 
-    def choose(self, collective: str, size: int, root: int) -> Decision:
+    def choose(self, collective: str, size: int, root: int, shared_arrays: bool) -> Decision:
         """For a buffer of `size` bytes."""
         if self.topology.kind != "host" and size:
             return Decision(fastest_on_fabric(collective, self.topology, size, root))
-        tuned = self.tuning.decide(collective, size) if self.tuning else None
-        return tuned or rules.decide(collective, size, self.shape)
+        tuned = self.tuning.decide(collective, size) if self.tuning and not shared_arrays else None
+        return tuned or rules.decide(collective, size, self.shape, shared_arrays)
 
     def slicing(self, schedule: Schedule, size: int, paced: bool, slice_bytes: int | None) -> Slicing:
         if paced:

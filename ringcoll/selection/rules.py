@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 KIB = 1 << 10
+LENDING_BYTES = 32 * KIB  # from here, reading a shared array in place saves more than a last wait costs
 _ONE_SHOT_BYTES = 32 * KIB  # all ranks' inputs together: while they fit the first cache, one wait beats fewer bytes
 _WAIT_BYTES = 16 * KIB  # what a core folds in the time that a crowded rank needs to get its turn
 _MESSAGE_BYTES = 16 * KIB  # what a network carries in the time that one more message costs
@@ -25,7 +26,10 @@ class Decision(NamedTuple):
     slice_bytes: int | None = None
 
 
-def decide(collective: str, size: int, shape: Shape) -> Decision:
+def decide(collective: str, size: int, shape: Shape, shared_arrays: bool = False) -> Decision:
+    """With `shared_arrays`, an owner that reads every input where it lies makes the only pass over the data."""
+    if shape.hosts == 1 and shared_arrays and size >= LENDING_BYTES:
+        return Decision("direct")
     if shape.hosts == 1:
         return _in_one_memory(collective, size, shape)
     return Decision(_between_hosts(collective, size, shape))
