@@ -45,7 +45,7 @@ def file_name() -> str:
     return f"kernels-{digest.hexdigest()[:24]}.o"
 
 
-def _is_trusted(folder: Path) -> bool:
+def is_trusted(folder: Path) -> bool:
     """The file is run as code, so a folder that a stranger could have filled is passed over."""
     status = folder.stat()
     return status.st_uid in (0, os.getuid()) and not status.st_mode & 0o002
@@ -54,7 +54,7 @@ def _is_trusted(folder: Path) -> bool:
 def read(path: Path) -> bytes | None:
     """The object code in a cached file, or None if it is absent or damaged."""
     try:
-        content = path.read_bytes() if _is_trusted(path.parent) else b""
+        content = path.read_bytes() if is_trusted(path.parent) else b""
     except OSError:
         return None
     code = content[_CHECKSUM_BYTES:]
@@ -94,7 +94,7 @@ def _object_code() -> bytes:
             return code
         with suppress(OSError):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if _is_trusted(folder):
+            if is_trusted(folder):
                 return _compile_into(folder / name)
     return _compile()
 

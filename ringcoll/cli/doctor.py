@@ -133,7 +133,7 @@ def _can_hold_kernels(folder: Path) -> bool:
     with suppress(OSError, StopIteration):
         nearest = next(path for path in (folder, *folder.parents) if path.exists())
         if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
-            return nearest != folder or cache._is_trusted(folder)
+            return nearest != folder or cache.is_trusted(folder)
     return False
 
 

@@ -10,6 +10,7 @@ _WAIT_BYTES = 16 * KIB  # what a core folds in the time that a crowded rank need
 _MESSAGE_BYTES = 16 * KIB  # what a network carries in the time that one more message costs
 _CORE_SLICE_BYTES = 256 * KIB  # a slice and its slots stay in a core's own cache
 _SHARED_SLICE_BYTES = 512 * KIB  # ranks that take turns lose that cache anyway, so fewer turns count for more
+_NETWORK_SLICE_BYTES = 2048 * KIB  # thinner slices overlap more, but their messages no longer hide their handshakes
 
 
 class Shape(NamedTuple):
@@ -69,6 +70,8 @@ def slice_bytes(algorithm: str, shape: Shape) -> int:
     """The bytes of the whole buffer that go through a schedule at a time."""
     if algorithm == "chain":
         return _SHARED_SLICE_BYTES
-    if shape.crowding > 1 or shape.hosts > 1:
+    if shape.hosts > 1:
+        return _NETWORK_SLICE_BYTES
+    if shape.crowding > 1:
         return 2 * _SHARED_SLICE_BYTES
     return max(_CORE_SLICE_BYTES, _WAIT_BYTES * shape.ranks)
