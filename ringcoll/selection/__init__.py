@@ -39,4 +39,7 @@ class Selector:
     def slicing(self, schedule: Schedule, size: int, paced: bool, slice_bytes: int | None) -> Slicing:
         if paced:
             return Slicing(max(size, 1), *pipeline_for(schedule, self.topology, size))
-        return Slicing(slice_bytes or rules.slice_bytes(schedule.name, self.shape), 4 if self.shape.hosts > 1 else 2)
+        return Slicing(
+            slice_bytes or rules.slice_bytes(schedule.name, size, self.shape),
+            rules.WINDOW if self.shape.hosts > 1 or self.shape.crowding > 1 else 2,
+        )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 KIB = 1 << 10
 LENDING_BYTES = 32 * KIB  # from here, reading a shared array in place saves more than a last wait costs
+WINDOW = 4  # slices in flight where a hop can be slow to start: between hosts, or with ranks waiting for a core
 _ONE_SHOT_BYTES = 32 * KIB  # all ranks' inputs together: while they fit the first cache, one wait beats fewer bytes
 _WAIT_BYTES = 16 * KIB  # what a core folds in the time that a crowded rank needs to get its turn
 _MESSAGE_BYTES = 16 * KIB  # what a network carries in the time that one more message costs
@@ -44,7 +45,7 @@ def _in_one_memory(collective: str, size: int, shape: Shape) -> Decision:
         if size * ranks <= _ONE_SHOT_BYTES or ranks == 1:
             return Decision("one_shot")
         if shape.crowding > 1 and 2 * cores <= ranks:
-            if size <= _WAIT_BYTES:
+            if size <= 2 * _WAIT_BYTES:
                 return Decision("star")
             return Decision("chain", cores if size > 8 * _WAIT_BYTES else max(cores, math.isqrt(ranks)))
     if collective in ("all_reduce", "reduce_scatter"):
@@ -66,10 +67,10 @@ def _between_hosts(collective: str, size: int, shape: Shape) -> str:
     return "tree" if collective in ("broadcast", "reduce") else "halving"
 
 
-def slice_bytes(algorithm: str, shape: Shape) -> int:
+def slice_bytes(algorithm: str, size: int, shape: Shape) -> int:
     """The bytes of the whole buffer that go through a schedule at a time."""
     if algorithm == "chain":
-        return _SHARED_SLICE_BYTES
+        return min(max(size // WINDOW, _CORE_SLICE_BYTES // 2), _SHARED_SLICE_BYTES)  # enough to keep its hops busy
     if shape.hosts > 1:
         return _NETWORK_SLICE_BYTES
     if shape.crowding > 1:
