@@ -5,5 +5,5 @@ from setuptools import find_packages, setup
 setup(
     packages=[*find_packages(include=["ringcoll", "ringcoll.*"]), "ringcoll.kernels"],
     package_dir={"ringcoll": "ringcoll", "ringcoll.kernels": "kernels"},
-    package_data={"ringcoll": ["py.typed"]},
+    package_data={"ringcoll": ["py.typed"], "ringcoll.draw": ["*.html", "*.js", "*.css"]},
 )

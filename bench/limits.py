@@ -20,6 +20,7 @@ from ringcoll.kernels.cache import address_of, entry
 from ringcoll.kernels.layout import State
 from ringcoll.kernels.machine import load_acquire, pause, sched_yield, store_release
 from ringcoll.kernels.operations import TYPES, kernel_for, operations_of
+from ringcoll.kernels.target import target_machine
 from ringcoll.tables import microseconds, print_table
 from ringcoll.units import format_size
 
@@ -76,24 +77,26 @@ def empty_call_seconds() -> float:
     return best_seconds(lambda: quick(None, None), 200_000)
 
 
+def fold_seconds(arrays: np.ndarray, element: str, operation: str, target: int) -> float:
+    """Folding the first two arrays into the one with index `target`."""
+    table = np.array([(arrays[index].ctypes.data, 0) for index in (0, 1, target)], np.int64)
+    kernel = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 5)(address_of(kernel_for(element, operation)))
+    return best_seconds(lambda: kernel(table.ctypes.data, 2, 1, arrays.view(element).shape[1], 2), 1)
+
+
 def print_kernels() -> None:
     """Bytes moved are those read and written: two for a copy, and three for a fold of two sources."""
     copy = 2 * copy_rate(LARGE)
     arrays = np.empty((3, LARGE), np.uint8)
-    table = np.array([(array.ctypes.data, 0) for array in arrays], np.int64)
     rows = []
     for element in TYPES:
         arrays.view(element)[...] = 1
-        shares = {}
-        for operation in operations_of(element):
-            kernel = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 5)(address_of(kernel_for(element, operation)))
-            arguments = table.ctypes.data, 2, 1, arrays.view(element).shape[1], 2
-            seconds = min(timeit.repeat(lambda: kernel(*arguments), number=1, repeat=2))  # noqa: B023
-            shares[operation] = 3 * LARGE / seconds / copy
+        shares = {op: 3 * LARGE / fold_seconds(arrays, element, op, 0) / copy for op in operations_of(element)}
+        apart = 3 * LARGE / fold_seconds(arrays, element, "sum", 2) / copy
         slowest = min(shares, key=shares.__getitem__)
-        rows.append((element, f"{shares['sum']:.0%}", f"{shares[slowest]:.0%} ({slowest})"))
+        rows.append((element, f"{shares['sum']:.0%}", f"{shares[slowest]:.0%} ({slowest})", f"{apart:.0%}"))
     print(f"\nKernels on {format_size(LARGE)} arrays, as a share of the copy's {copy / 1e9:.0f} GB/s moved\n")
-    print_table(("type", "sum", "slowest"), rows)
+    print_table(("type", "sum in place", "slowest in place", "sum into a third array"), rows)
 
 
 def ringcoll_seconds(ranks: int) -> dict[int, float]:
@@ -105,6 +108,7 @@ def ringcoll_seconds(ranks: int) -> dict[int, float]:
 
 
 def main() -> None:
+    target_machine()  # lets Numba assemble the `pause` instruction
     if len(CORES) < 2:
         sys.exit("this needs two cores")
     apart, together = (CORES[0], CORES[1]), (CORES[0], CORES[0])

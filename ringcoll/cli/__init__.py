@@ -12,6 +12,7 @@ _COMMANDS = {
     "verify": "prove a schedule",
     "simulate": "predict times on a fabric",
     "map": "place ranks on a fabric",
+    "draw": "picture a fabric, its placement and a schedule",
     "faults": "replay node faults against fabric designs",
     "cluster": "run a command on several hosts made of network namespaces",
     "tune": "measure this machine and write a selection table",

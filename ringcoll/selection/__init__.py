@@ -41,5 +41,5 @@ class Selector:
             return Slicing(max(size, 1), *pipeline_for(schedule, self.topology, size))
         return Slicing(
             slice_bytes or rules.slice_bytes(schedule.name, size, self.shape),
-            rules.WINDOW if self.shape.hosts > 1 or self.shape.crowding > 1 else 2,
+            rules.window(self.shape),
         )

@@ -5,13 +5,11 @@ from typing import NamedTuple
 
 KIB = 1 << 10
 LENDING_BYTES = 32 * KIB  # from here, reading a shared array in place saves more than a last wait costs
-WINDOW = 4  # slices in flight where a hop can be slow to start: between hosts, or with ranks waiting for a core
 _ONE_SHOT_BYTES = 32 * KIB  # all ranks' inputs together: while they fit the first cache, one wait beats fewer bytes
 _WAIT_BYTES = 16 * KIB  # what a core folds in the time that a crowded rank needs to get its turn
 _MESSAGE_BYTES = 16 * KIB  # what a network carries in the time that one more message costs
 _CORE_SLICE_BYTES = 256 * KIB  # a slice and its slots stay in a core's own cache
 _SHARED_SLICE_BYTES = 512 * KIB  # ranks that take turns lose that cache anyway, so fewer turns count for more
-_NETWORK_SLICE_BYTES = 2048 * KIB  # thinner slices overlap more, but their messages no longer hide their handshakes
 
 
 class Shape(NamedTuple):
@@ -70,9 +68,17 @@ def _between_hosts(collective: str, size: int, shape: Shape) -> str:
 def slice_bytes(algorithm: str, size: int, shape: Shape) -> int:
     """The bytes of the whole buffer that go through a schedule at a time."""
     if algorithm == "chain":
-        return min(max(size // WINDOW, _CORE_SLICE_BYTES // 2), _SHARED_SLICE_BYTES)  # enough to keep its hops busy
-    if shape.hosts > 1:
-        return _NETWORK_SLICE_BYTES
-    if shape.crowding > 1:
+        return min(max(size // 4, _CORE_SLICE_BYTES // 2), _SHARED_SLICE_BYTES)  # enough to keep its hops busy
+    if shape.crowding > 1 or shape.hosts > 1:
         return 2 * _SHARED_SLICE_BYTES
     return max(_CORE_SLICE_BYTES, _WAIT_BYTES * shape.ranks)
+
+
+def window(shape: Shape) -> int:
+    """Slices in flight. Four cover a hop that is slow to start, for want of a core or over MPI.
+
+    A hierarchy takes two: with more, they share the network evenly and all end together, with nothing to overlap.
+    """
+    if 1 < shape.hosts < shape.ranks:
+        return 2
+    return 4 if shape.hosts > 1 or shape.crowding > 1 else 2
