@@ -48,7 +48,7 @@ def file_name() -> str:
 def is_trusted(folder: Path) -> bool:
     """The file is run as code, so a folder that a stranger could have filled is passed over."""
     status = folder.stat()
-    return status.st_uid in (0, os.getuid()) and not status.st_mode & 0o002
+    return {status.st_uid, folder.lstat().st_uid} <= {0, os.getuid()} and not status.st_mode & 0o002
 
 
 def read(path: Path) -> bytes | None:
@@ -69,7 +69,7 @@ def _compile() -> bytes:
     done = subprocess.run(command, env=variables, capture_output=True, stdin=subprocess.DEVNULL)
     if done.returncode:
         raise RingcollError(f"compiling the kernels failed:\n{done.stderr.decode(errors='replace')[-2000:]}")
-    return done.stdout
+    return done.stdout[done.stdout.index(b"\x7fELF") :]  # a site's start-up files may have printed first
 
 
 def _compile_into(path: Path) -> bytes:
@@ -135,6 +135,8 @@ def _definition(symbol: str) -> _MethodDefinition:
 
 def entry(symbol: str, state_address: int) -> Callable[..., Any]:
     """A function of `entries.py` as a built-in function that is bound to one state."""
+    if object.__basicsize__ != 16:  # the entries read object headers, and count on the interpreter's lock
+        raise RingcollError("ringcoll needs a standard 64-bit build of CPython, not a free-threaded or 32-bit one")
     prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     create = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
     return create(ctypes.addressof(_definition(symbol)), state_address, None)

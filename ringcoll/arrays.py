@@ -2,6 +2,7 @@
 
 import sys
 from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -26,12 +27,24 @@ def view_of(array: Any, name: str) -> np.ndarray:
     try:
         if torch and isinstance(array, torch.Tensor):
             return _view_of_tensor(array.detach(), torch)
-        return np.asarray(memoryview(array)) if device is None else np.from_dlpack(array)
+        return np.asarray(memoryview(array)) if device is None else _view_of_dlpack(array)
     except (TypeError, BufferError, RuntimeError, ValueError) as error:
         raise TypeError(
             f"{name} is a {type(array).__name__}, which has no memory that can be used in place; pass a NumPy "
             f"array, such as np.array({name}), or a CPU object with the buffer protocol or DLPack ({error})"
         ) from None
+
+
+def _view_of_dlpack(array: Any) -> np.ndarray:
+    """Before version 1, DLPack could not mark an array read-only, and NumPy then assumes that it is."""
+    view = np.from_dlpack(array)
+    if not view.flags.writeable:
+        try:
+            array.__dlpack__(max_version=(1, 0))
+        except TypeError:
+            interface = view.__array_interface__ | {"data": (view.ctypes.data, False)}
+            return np.asarray(SimpleNamespace(__array_interface__=interface, owner=view))
+    return view
 
 
 def _view_of_tensor(tensor: Any, torch: Any) -> np.ndarray:

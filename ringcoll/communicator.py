@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
@@ -25,6 +26,8 @@ from ringcoll.selection.tuning import Tuning, describe
 from ringcoll.settings import DEFAULT_TIMEOUT, Settings, agreed_topology, agreed_tuning, read_settings
 from ringcoll.topology import Topology
 from ringcoll.topology.mapper import restrict, without
+
+_IMMUTABLE_ROOTS = (int, np.integer)  # a memo knows a root by identity, and a 0-d array can change
 
 
 class Communicator:
@@ -138,14 +141,14 @@ class Communicator:
         if send_counts is None and recv_counts is None:
             memo = () if out is None else (x, out, "all_to_all", algorithm, async_op, None, None)
             return self._call(calls.all_to_all(self.size, x, out), algorithm, async_op, memo)
-        shared = self._call(calls.counts_to_share(self.size, x, out, send_counts, recv_counts))
-        return self._call(calls.uneven_all_to_all(self.rank, x, out, shared), algorithm, async_op)
+        counts = calls.counts_to_share(self.size, x, out, send_counts, recv_counts)
+        return self._call.after(counts, partial(calls.uneven_all_to_all, self.rank, x, out), algorithm, async_op)
 
     def broadcast(self, x: Any, root: int = 0, *, algorithm: Choice = "auto", async_op: bool = False) -> Any:
         """Overwrite every rank's `x` with the root's, and return `x`."""
         if self._quick(x, None, "broadcast", root, algorithm, async_op):
             return x
-        memo = (x, None, "broadcast", root, algorithm, async_op)
+        memo = (x, None, "broadcast", root, algorithm, async_op) if isinstance(root, _IMMUTABLE_ROOTS) else ()
         return self._call(calls.broadcast(self.rank, self.size, x, root), algorithm, async_op, memo)
 
     def reduce(
@@ -161,7 +164,7 @@ class Communicator:
         """As `all_reduce` on the root. The other ranks keep `x`, ignore `out` and get None."""
         if self._quick(x, out, "reduce", op, root, algorithm, async_op):
             return None if root != self.rank else x if out is None else out
-        memo = (x, out, "reduce", op, root, algorithm, async_op)
+        memo = (x, out, "reduce", op, root, algorithm, async_op) if isinstance(root, _IMMUTABLE_ROOTS) else ()
         return self._call(calls.reduce(self.rank, self.size, x, op, root, out), algorithm, async_op, memo)
 
     def barrier(self, *, algorithm: Choice = "auto", async_op: bool = False) -> Any:

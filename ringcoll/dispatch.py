@@ -46,6 +46,18 @@ class Dispatcher:
             self._engine.remember(plan, *memo)
         return call.result
 
+    def after(self, first: Call, second: Callable[[Any], Call], algorithm: Choice, async_op: bool | Binding) -> Any:
+        """Run a call that is known only from the result of another. In the background, both are one job."""
+        if isinstance(async_op, Binding) or not async_op:
+            return self(second(self(first)), algorithm, async_op)
+        plan = self._plan(first, "auto")
+
+        def both() -> Any:
+            call = second(self._run(plan, first))
+            return self._run(self._plan(call, algorithm), call)
+
+        return self._engine.background.submit(both)
+
     def _needs_no_python(self, call: Call) -> bool:
         watched = self._emulation or self._engine.trace
         return not watched and arrays.is_plain(call.source) and arrays.is_plain(call.target)

@@ -1,24 +1,9 @@
 """The algorithms by name, with what each one implements and needs."""
 
-from collections.abc import Callable, Container
 from dataclasses import dataclass
+from importlib import import_module
 from types import ModuleType
 
-from ringcoll.algorithms import (
-    binary_exchange,
-    chain,
-    direct,
-    dual_ring,
-    halving,
-    hierarchical,
-    ibing,
-    one_shot,
-    rail,
-    ring,
-    star,
-    tree,
-    xtree,
-)
 from ringcoll.schedule import Group, Program, Schedule, Span, join
 from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.schedule.model import build
@@ -28,39 +13,40 @@ from ringcoll.topology import Topology
 Choice = str | Builder | Schedule  # what `algorithm=` takes
 
 
+_REGISTERED = (
+    "ring",
+    "ibing",
+    "dual_ring",
+    "rail",
+    "tree",
+    "xtree",
+    "hierarchical",
+    "halving",
+    "direct",
+    "one_shot",
+    "star",
+    "chain",
+    "binary_exchange",
+)
+
+
 @dataclass(frozen=True)
 class Algorithm:
     """`module` has a function for each collective it implements, named after it.
 
-    `unmet` says what a topology lacks, or returns None. `pipelined` lists the collectives for which
-    the simulator and the emulator overlap slices; for the others they move whole chunks.
+    It may have `unmet(collective, topology)`, which says what a topology lacks or returns None, and
+    `PIPELINED`, the collectives whose slices the simulator and the emulator overlap.
     """
 
     module: ModuleType
-    pipelined: Container[str] = ()
-    unmet: Callable[[str, Topology], str | None] = lambda collective, topology: None
 
     def refusal(self, collective: str, topology: Topology) -> str | None:
         if not hasattr(self.module, collective):
             return f"has no {collective}"
-        return self.unmet(collective, topology)
+        return self.module.unmet(collective, topology) if hasattr(self.module, "unmet") else None
 
 
-ALGORITHMS = {
-    "ring": Algorithm(ring, pipelined=("broadcast", "reduce"), unmet=ring.unmet),
-    "ibing": Algorithm(ibing),
-    "dual_ring": Algorithm(dual_ring),
-    "rail": Algorithm(rail, pipelined=COLLECTIVES, unmet=rail.unmet),
-    "tree": Algorithm(tree, pipelined=COLLECTIVES),
-    "xtree": Algorithm(xtree, pipelined=xtree.PIPELINED),
-    "hierarchical": Algorithm(hierarchical, pipelined=COLLECTIVES.keys() - {"all_to_all"}),
-    "halving": Algorithm(halving),
-    "direct": Algorithm(direct),
-    "one_shot": Algorithm(one_shot),
-    "star": Algorithm(star),
-    "chain": Algorithm(chain, pipelined=COLLECTIVES),
-    "binary_exchange": Algorithm(binary_exchange, unmet=binary_exchange.unmet),
-}
+ALGORITHMS = {name: Algorithm(import_module(f"{__package__}.{name}")) for name in _REGISTERED}
 
 
 def applicable(collective: str, topology: Topology) -> list[str]:
@@ -86,7 +72,11 @@ def schedule_for(
         return _fitting(algorithm, collective, topology.size, root)
     if isinstance(algorithm, str):
         entry = require(algorithm, collective, topology)
-        builder, name, pipelined = getattr(entry.module, collective), algorithm, collective in entry.pipelined
+        builder, name, pipelined = (
+            getattr(entry.module, collective),
+            algorithm,
+            collective in getattr(entry.module, "PIPELINED", ()),
+        )
     else:
         builder, name = algorithm, getattr(algorithm, "__name__", type(algorithm).__name__)
         pipelined = bool(getattr(algorithm, "pipelined", False))

@@ -6,6 +6,8 @@ A chain's hops are serial, so this suits ranks that must take turns on the cores
 
 from ringcoll.schedule import Group, Program, Span
 
+PIPELINED = {"all_reduce"}
+
 
 def all_reduce(program: Program, group: Group, data: Span) -> None:
     """`program.chunks` is the number of chains, two by default."""

@@ -4,6 +4,8 @@ from ringcoll.algorithms import ring
 from ringcoll.schedule import Group, Program, Span
 from ringcoll.topology import Topology
 
+PIPELINED = {"all_reduce"}
+
 
 def _packages(topology: Topology, ranks: tuple[int, ...]) -> list[list[int]]:
     return topology.by_domain(ranks, max(len(topology.domains[0]) - 1, 0))

@@ -3,6 +3,8 @@
 from ringcoll.schedule import Group, Peer, Program, Span, join
 from ringcoll.topology import Topology
 
+PIPELINED = {"broadcast", "reduce"}
+
 _MOST_FORWARDING = 128  # ranks; the blocks in transit grow with the cube of their number
 
 

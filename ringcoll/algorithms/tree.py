@@ -2,6 +2,8 @@
 
 from ringcoll.schedule import Group, Peer, Program, Span
 
+PIPELINED = {"all_reduce", "broadcast", "reduce"}
+
 
 def _family(node: int, size: int) -> tuple[int | None, list[int]]:
     """The parent and children of a node in the in-order binary tree on 1..size. Odd nodes are leaves."""

@@ -15,13 +15,14 @@ class Handle:
 
     def __init__(self) -> None:
         self._future: Future[Any] = Future()
+        self._completed = False  # set before a later call may start, and so before the callbacks run
 
     def wait(self) -> Any:
         """Return the call's result, or raise its error."""
         return self._future.result()
 
     def is_completed(self) -> bool:
-        return self._future.done()
+        return self._completed
 
     def add_done_callback(self, function: Callable[["Handle"], object]) -> None:
         """Call `function(handle)` on completion: on the background thread, or now if that has passed."""
@@ -41,16 +42,17 @@ class Background:
 
     def submit(self, call: Callable[[], Any]) -> Handle:
         handle = Handle()
+        inline = self._state.remote and not self._may_call_mpi
         with self._idle:
             self.pending += 1
             self._state.gate += 1
-        if self._state.remote and not self._may_call_mpi:
+            if not inline:
+                self._queue.put((call, handle))
+                if self._thread is None:
+                    self._thread = threading.Thread(target=self._work, name="ringcoll", daemon=True)
+                    self._thread.start()
+        if inline:
             self._complete(call, handle)
-            return handle
-        if self._thread is None:
-            self._thread = threading.Thread(target=self._work, name="ringcoll", daemon=True)
-            self._thread.start()
-        self._queue.put((call, handle))
         return handle
 
     def drain(self) -> None:
@@ -81,6 +83,7 @@ class Background:
             self._state.may_poll = True
             self._state.gate -= 1
             self.pending -= 1
+            handle._completed = True
             self._idle.notify_all()
         if error:
             handle._future.set_exception(error)

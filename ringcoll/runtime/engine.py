@@ -125,8 +125,8 @@ class Engine:
         self.state.gate -= 1
 
     def last_signature(self) -> Signature | None:
-        if not self._refusal and self.state.call:
-            self._last = Signature.unpack(self.watch.reports.read(self.team.rank).calls[self.state.call].signature)
+        if not self._refusal and (report := self.watch.reports.read(self.team.rank)).calls:
+            self._last = Signature.unpack(report.calls[report.last_call].signature)
         return self._last
 
     def _awaited(self) -> tuple[int, ...]:
@@ -154,11 +154,12 @@ class Engine:
             return
         self._settle(reason)
         state, plan = self.state, plan_at(self.state.plan)
+        failed, state.ended = state.ended, 1  # first, so that no other thread can start a call
         if state.busy:
+            state.ended = failed
             raise RingcollError("another thread is in a call on this communicator; close it after that call")
         self.background.stop()
         self.last_signature()
-        failed, state.ended = state.ended, 1
         self._refusal = "this communicator is closed"
         try:
             if (

@@ -14,6 +14,7 @@ def test_calls_complete_in_order_and_a_synchronous_one_comes_last(comm):
     comm.all_reduce(x.copy())
     handles = [comm.all_reduce(x, async_op=True), comm.all_gather(x[:2], async_op=True), comm.barrier(async_op=True)]
     assert comm.all_reduce(x)[0] == n * n
+    assert all(handle.is_completed() for handle in handles)
     assert handles[0].wait() is x
     assert_equal(handles[1].wait(), np.full(2 * n, float(n)))
     assert handles[2].wait() is None
@@ -25,6 +26,16 @@ def test_a_call_progresses_while_python_computes(comm):
     while not handle.is_completed():
         assert time.monotonic() < deadline
     assert (x == comm.size).all()
+
+
+@pytest.mark.mpi(min_size=2)
+def test_a_call_with_counts_returns_before_its_peers_arrive(comm, everyones):
+    if comm.rank:
+        everyones(None)
+    handle = comm.all_to_all(np.arange(comm.size), send_counts=[1] * comm.size, async_op=True)
+    if not comm.rank:
+        everyones(None)
+    assert handle.wait().tolist() == [comm.rank] * comm.size
 
 
 def test_a_plan_runs_on_the_arrays_it_was_given(comm):

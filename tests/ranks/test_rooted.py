@@ -38,6 +38,12 @@ def test_senders_may_run_far_ahead(comm):
     assert [int(comm.broadcast(np.array(step + comm.rank))) for step in range(200)] == list(range(200))
 
 
+def test_a_root_that_changes_in_place(comm):
+    root = np.array(0)
+    for root[...] in range(comm.size):
+        assert comm.broadcast(np.array([comm.rank]), root)[0] == root
+
+
 def test_bad_roots(comm):
     for error, root in ((ValueError, comm.size), (ValueError, -1), (TypeError, 0.0)):
         with pytest.raises(error, match="root"):

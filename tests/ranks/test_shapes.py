@@ -66,6 +66,10 @@ def test_buffers_and_dlpack(comm):
     data = np.ones(5, np.int16)
     comm.all_reduce(Exported(data))
     assert (data == comm.size).all()
+    older = Exported(data)
+    older.__dlpack__ = lambda stream=None: data.__dlpack__()
+    comm.all_reduce(older)
+    assert (data == comm.size**2).all()
 
 
 def test_bad_arrays_are_refused_before_any_write(comm):

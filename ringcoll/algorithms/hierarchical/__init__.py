@@ -9,4 +9,6 @@ from ringcoll.algorithms.hierarchical.carriers import all_to_all
 from ringcoll.algorithms.hierarchical.leaders import broadcast, reduce
 from ringcoll.algorithms.hierarchical.segments import all_reduce
 
+PIPELINED = {"all_reduce", "reduce_scatter", "all_gather", "broadcast", "reduce"}
+
 __all__ = ["all_gather", "all_reduce", "all_to_all", "broadcast", "reduce", "reduce_scatter"]
