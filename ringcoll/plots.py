@@ -1,5 +1,8 @@
 """Plots, through matplotlib, which only the `plot` extra installs."""
 
+import math
+import os
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +15,8 @@ _STYLES: dict[str, dict[str, Any]] = {
     "mpi": {"color": "dimgrey", "linestyle": "--", "marker": "s"},
 }
 _MARKERS = "o^vDPX*"
+_COLUMNS = 3
+_TICKS = 7
 
 
 class Curve(NamedTuple):
@@ -24,12 +29,22 @@ class Panel(NamedTuple):
     curves: list[Curve]
 
 
-def check_plot_path(path: Path) -> None:
-    """Raise `ValueError` now if the plot could not be made later."""
-    if path.suffix.lower() not in _FORMATS:
-        raise ValueError(f"cannot plot to {path}; end the name in {', '.join(_FORMATS)}")
+def check_output_path(path: Path, formats: Sequence[str]) -> None:
+    if path.suffix.lower() not in formats:
+        raise ValueError(f"cannot plot to {path}; end the name in {', '.join(formats)}")
+    if path.is_dir() or not path.parent.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise ValueError(f"cannot write {path}; name a file in a folder that exists and that you may write to")
+
+
+def require_matplotlib() -> None:
     if find_spec("matplotlib") is None:
         raise ValueError('plots need matplotlib; install ringcoll with its `plot` extra, as in: pip install ".[plot]"')
+
+
+def check_plot_path(path: Path) -> None:
+    """Raise `ValueError` now if the plot could not be made later."""
+    check_output_path(path, _FORMATS)
+    require_matplotlib()
 
 
 def new_figure(width: float, height: float) -> Any:
@@ -47,17 +62,37 @@ def plain(text: str) -> str:
 def save_bandwidth_plot(path: Path, kind: str, panels: list[Panel]) -> None:
     """Bandwidth against size. `kind` says whether it is measured, emulated or simulated."""
     check_plot_path(path)
-    figure = new_figure(0.5 + 5.5 * len(panels), 4.2)
-    for axes, panel in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels):
-        for index, curve in enumerate(panel.curves):
-            points = sorted((size, size / seconds / 1e9) for size, seconds in curve.seconds.items() if size and seconds)
-            style = _STYLES.get(curve.label, {"marker": _MARKERS[index % len(_MARKERS)]})
-            axes.plot([x for x, _ in points], [y for _, y in points], label=plain(curve.label), markersize=4, **style)
-        axes.set_xscale("log", base=32)
-        axes.xaxis.set_major_formatter(lambda size, _: format_size(int(size)))
-        axes.set_ylim(bottom=0)
-        axes.set(xlabel="buffer", ylabel=f"{kind} GB/s (buffer over time)")
-        axes.set_title(plain(panel.title), fontsize=10)
-        axes.grid(alpha=0.3)
-        axes.legend(frameon=False)
+    columns, rows = min(len(panels), _COLUMNS), math.ceil(len(panels) / _COLUMNS)
+    figure = new_figure(7 * columns, 4.2 * rows)
+    for index, panel in enumerate(panels, 1):
+        _draw_panel(figure.add_subplot(rows, columns, index), kind, panel)
     figure.savefig(path)
+
+
+def _spread(sizes: set[int]) -> list[int]:
+    """The largest size, and others far enough apart on a log scale for their labels to fit."""
+    ticks: list[int] = []
+    apart = (max(sizes, default=1) / min(sizes, default=1)) ** (1 / _TICKS)
+    for size in sorted(sizes, reverse=True):
+        if not ticks or size * apart <= ticks[-1]:
+            ticks.append(size)
+    return ticks
+
+
+def _draw_panel(axes: Any, kind: str, panel: Panel) -> None:
+    sizes = set()
+    for index, curve in enumerate(panel.curves):
+        rates = {size: size / seconds / 1e9 for size, seconds in sorted(curve.seconds.items()) if size and seconds}
+        style = _STYLES.get(curve.label, {"marker": _MARKERS[index % len(_MARKERS)]})
+        lone = {"marker": "_", "markersize": 20} if len(rates) == 1 and "marker" not in style else {}
+        axes.plot(list(rates), list(rates.values()), **{"markersize": 4} | style | lone)
+        sizes.update(rates)
+    ticks = _spread(sizes)
+    axes.set_xscale("log", base=2)
+    axes.set_xticks(ticks, list(map(format_size, ticks)))
+    axes.set_ylim(bottom=0)
+    axes.set(xlabel="buffer", ylabel=f"{kind} GB/s (buffer over time)")
+    axes.set_title(plain(panel.title), fontsize=10)
+    axes.grid(alpha=0.3)
+    labels = [plain(curve.label) for curve in panel.curves]
+    axes.legend(axes.lines, labels, frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))

@@ -3,6 +3,8 @@
 import argparse
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ringcoll.errors import RingcollError, ScheduleError, TopologyError, notice
 
@@ -17,26 +19,28 @@ from ringcoll.bench import report
 from ringcoll.bench.fabrics import print_fabrics, run_fabrics
 from ringcoll.bench.measure import Effort, check_writable, everyones, measure
 from ringcoll.bench.options import kinds_of, make_parser, sizes_of
+from ringcoll.bench.plot import save_plot
 from ringcoll.bench.results import Result, write_json
 from ringcoll.bench.workload import Workload, mpi_can_run
 from ringcoll.cli.arguments import call_of, resolve_algorithms
 from ringcoll.communicator import Communicator
+from ringcoll.plots import check_plot_path
 from ringcoll.units import format_size
 
 _SHOWN = ("ring", "ibing", "dual_ring", "tree", "hierarchical")
 _FIRST = MPI.COMM_WORLD.rank == 0
 
 
-def _named(text: str | None) -> dict[str, Choice]:
-    """All ranks fail together, even where only one host lacks a file."""
-    named, problem = {}, None
+@contextmanager
+def _failing_together() -> Iterator[None]:
+    """All ranks fail, even where only one host lacks a file."""
+    problem = None
     try:
-        named = {} if text is None else resolve_algorithms(text)
-    except (ValueError, ScheduleError) as error:
+        yield
+    except (ValueError, OSError, ScheduleError) as error:
         problem = str(error)
     if problem := next(filter(None, everyones(problem)), None):
         raise ValueError(problem)
-    return named
 
 
 def _algorithms(options: argparse.Namespace, named: dict[str, Choice], comm: Communicator) -> dict[str, Choice]:
@@ -63,7 +67,8 @@ def _check_memory(size: int, comm: Communicator) -> None:
 
 
 def _sweep(options: argparse.Namespace, comm: Communicator) -> list[Result]:
-    named = _named(options.algorithm)
+    with _failing_together():
+        named = {} if options.algorithm is None else resolve_algorithms(options.algorithm)
     options.collective, options.root = call_of(options, named.values(), comm.size)
     algorithms, sizes, kinds = _algorithms(options, named, comm), sizes_of(options), kinds_of(options)
     _check_memory(sizes[-1], comm)
@@ -90,12 +95,15 @@ def _sweep(options: argparse.Namespace, comm: Communicator) -> list[Result]:
 
 def _run(options: argparse.Namespace) -> int:
     check_writable(options.json)
-    by_default = vars(options) | {"json": None} == vars(make_parser().parse_args([]))
+    with _failing_together():
+        if _FIRST and options.plot:
+            check_plot_path(options.plot)
+    by_default = vars(options) | {"json": None, "plot": None} == vars(make_parser().parse_args([]))
     name, version = MPI.get_vendor()
     library = f"{name} {'.'.join(map(str, version))}"
     with Communicator(topology=options.topology, emulate=options.emulate) as comm:
         results = _sweep(options, comm)
-        team = comm._engine.team
+        team, topology = comm._engine.team, comm._topology
     one_memory = len(set(team.hosts)) == 1 and comm._settings.shared
     emulated = run_fabrics(team.rank, team.size) if by_default and one_memory else []
     if _FIRST:
@@ -114,6 +122,8 @@ def _run(options: argparse.Namespace) -> int:
         report.print_verdict(results + emulated)
         if options.json:
             write_json(options.json, results + emulated, team.size, library)
+        if options.plot:
+            save_plot(options.plot, results, topology)
     return 1 if any(result.wrong for result in results + emulated) else 0
 
 

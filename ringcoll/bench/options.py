@@ -43,6 +43,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add("--topology", metavar="SPEC", help="a spec such as hbd:4x4 (default: the real hosts)")
     add("--emulate", action="store_true", help="pace the data by the topology's links; times are the fabric's own")
+    add("--plot", type=Path, metavar="FILE", help="also plot bandwidth against size, as .png, .svg or .pdf")
     add("-J", "--json", type=Path, metavar="FILE", help="also write the results here")
     return parser
 

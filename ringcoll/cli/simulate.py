@@ -2,12 +2,14 @@
 
 import argparse
 import json
+from pathlib import Path
 from typing import Any
 
 from ringcoll.algorithms.catalogue import Choice, applicable, schedule_for
 from ringcoll.cli.arguments import add_collective, add_json, add_root, call_of, positive, resolve_algorithms, size
 from ringcoll.errors import ScheduleError, notice
 from ringcoll.kernels.operations import HALVES, TYPES
+from ringcoll.plots import Curve, Panel, check_plot_path, save_bandwidth_plot
 from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.selection import fastest_on_fabric
 from ringcoll.simulate import Simulator, lower_bound
@@ -16,6 +18,8 @@ from ringcoll.topology import Topology
 from ringcoll.topology.mapper import load_topology
 from ringcoll.units import format_size
 from ringcoll.verify import prove
+
+_SWEEP = 10  # sizes in a plot, each a quarter of the next
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,40 +30,67 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--bytes", required=True, type=size, metavar="SIZE", help="the whole buffer, such as 64M")
     parser.add_argument("--chunks", type=positive, metavar="K", help="chunks a rank, where the algorithm has a choice")
     parser.add_argument("--datatype", choices=TYPES, default="float32", metavar="TYPE", help="16-bit sums are wider")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="also plot bandwidth against sizes up to --bytes")
     add_json(parser)
 
 
-def _result(name: str, algorithm: Choice, topology: Topology, options: argparse.Namespace) -> dict[str, Any]:
-    collective, size_bytes = options.collective, options.bytes
-    ran = fastest_on_fabric(collective, topology, size_bytes, options.root) if name == "auto" else name
-    schedule = schedule_for(ran if name == "auto" else algorithm, collective, topology, options.root, options.chunks)
+def _simulator(algorithm: Choice, topology: Topology, options: argparse.Namespace) -> Simulator:
+    schedule = schedule_for(algorithm, options.collective, topology, options.root, options.chunks)
     if callable(algorithm):
         prove(schedule)
-    simulator = Simulator(schedule, topology, options.datatype in HALVES and COLLECTIVES[collective].reduces)
-    prediction = simulator.predict(size_bytes)
-    return {
-        "algorithm": name,
-        "bytes": size_bytes,
-        "seconds": prediction.seconds,
-        "bound_seconds": lower_bound(collective, topology, size_bytes, options.root),
-        "steps": round(max(simulator.rounds(), default=0)),
-        "slices": prediction.slices,
-        "ran": ran,
-    }
+    return Simulator(schedule, topology, options.datatype in HALVES and COLLECTIVES[options.collective].reduces)
+
+
+def _sweep(
+    name: str, algorithm: Choice, sizes: list[int], topology: Topology, options: argparse.Namespace
+) -> list[dict[str, Any]]:
+    """One algorithm's result at each size."""
+    results, built = [], None
+    for size_bytes in sizes:
+        ran = fastest_on_fabric(options.collective, topology, size_bytes, options.root) if name == "auto" else name
+        if ran != built:
+            built, simulator = ran, _simulator(ran if name == "auto" else algorithm, topology, options)
+            steps = round(max(simulator.rounds(), default=0))
+        prediction = simulator.predict(size_bytes)
+        results.append(
+            {
+                "algorithm": name,
+                "bytes": size_bytes,
+                "seconds": prediction.seconds,
+                "bound_seconds": lower_bound(options.collective, topology, size_bytes, options.root),
+                "steps": steps,
+                "slices": prediction.slices,
+                "ran": ran,
+            }
+        )
+    return results
+
+
+def _plot(path: Path, title: str, sweeps: list[list[dict[str, Any]]]) -> None:
+    curves = [Curve(rows[0]["algorithm"], {row["bytes"]: row["seconds"] for row in rows}) for rows in sweeps]
+    bound = Curve("bound", {row["bytes"]: row["bound_seconds"] for rows in sweeps for row in rows})
+    save_bandwidth_plot(path, "simulated", [Panel(title, [*curves, bound])])
 
 
 def run(options: argparse.Namespace) -> int:
+    sizes = [options.bytes]
+    if options.plot:
+        check_plot_path(options.plot)
+        sizes += filter(None, (options.bytes // 4**power for power in range(1, _SWEEP)))
     topology = load_topology(options.topology)
     named = resolve_algorithms(options.algorithm) if options.algorithm else {}
     options.collective, options.root = call_of(options, named.values(), topology.size)
-    results = []
+    sweeps = []
     for name in named or applicable(options.collective, topology):
         try:
-            results.append(_result(name, named.get(name, name), topology, options))
+            sweeps.append(_sweep(name, named.get(name, name), sizes, topology, options))
         except ScheduleError as error:
             if named:
                 raise
             notice(f"left out: {error}")
+    if options.plot:
+        _plot(options.plot, f"{options.collective} on {topology.spec}", sweeps)
+    results = [rows[0] for rows in sweeps]
     if options.json:
         print(json.dumps({"results": results}))
         return 0

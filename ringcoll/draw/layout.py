@@ -1,0 +1,204 @@
+"""Where each node goes. A domain is laid out alone, and then placed as one piece among its siblings."""
+
+import cmath
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise, takewhile
+from typing import TypeVar
+
+from ringcoll.draw.shapes import Blob, Points, Text, bounds, legible
+from ringcoll.topology.graph import OpticalDomain, Topology, hops
+
+DEVICE_RADIUS = 15.0
+SWITCH_RADIUS = 10.0
+_PITCH = 76.0
+_TIER = 64.0
+_ONE_ROW = 16  # more ranks than this go on both sides of their switch
+_SHADES = ("#edf1f6", "#dce4ee")
+_DEVICE, _SWITCH, _DEAD = "#27496d", "#66788a", "#c0392b"
+_Part = TypeVar("_Part")
+
+
+@dataclass
+class Layout:
+    """`nodes` is by the topology's node number. `regions` are the domains, outermost first."""
+
+    nodes: dict[int, Blob] = field(default_factory=dict)
+    regions: list[Blob] = field(default_factory=list)
+    labels: list[Text] = field(default_factory=list)
+    dead: list[Blob] = field(default_factory=list)
+
+    def bounds(self) -> tuple[complex, complex]:
+        return bounds([*self.nodes.values(), *self.regions, *self.labels])
+
+    def add(self, piece: "Layout", centre: complex, flip: bool = False) -> None:
+        middle = sum(piece.bounds()) / 2
+
+        def move(point: complex) -> complex:
+            return centre + ((point - middle).conjugate() if flip else point - middle)
+
+        def moved(blob: Blob) -> Blob:
+            return blob._replace(points=tuple(map(move, blob.points)))
+
+        self.nodes |= {node: moved(blob) for node, blob in piece.nodes.items()}
+        self.regions += map(moved, piece.regions)
+        self.labels += [label._replace(at=move(label.at)) for label in piece.labels]
+
+
+def lay_out(topology: Topology) -> Layout:
+    if topology.optical:
+        return _optical_circle(topology.optical)
+    return _Domains(topology).lay_out(list(range(topology.size)), 0)
+
+
+def _box(first: complex, last: complex) -> Points:
+    return first, complex(last.real, first.imag), last, complex(first.real, last.imag)
+
+
+def _optical_circle(optical: OpticalDomain) -> Layout:
+    """The ring goes out through the outer half of each node, and returns through the inner half."""
+    layout, rank_of = Layout(), {device: rank for rank, device in enumerate(optical.devices)}
+    half, pitch = (optical.per_node + 1) // 2, 66
+    reach = complex((half - 1) * pitch / 2, pitch / 2 if optical.per_node > 1 else 0)
+    radius = max(80, optical.nodes * (2 * reach.real + 84) / math.tau) + reach.imag
+    for node in range(optical.nodes):
+        turn = cmath.rect(1, math.tau * node / optical.nodes)
+        failed = node in optical.failed
+        centre = -1j * turn * (radius + failed * reach.imag)  # a failed node stands clear of the links that skip it
+        corners = tuple(centre + turn * corner for corner in _box(-reach, reach))
+        layout.regions.append(Blob(corners, DEVICE_RADIUS + 7, "#fbe4e1" if failed else _SHADES[0]))
+        outside = centre - 1j * turn * (reach.imag + 36 + 14 * abs(turn.imag))
+        layout.labels.append(Text(outside, f"node{node}", colour=_DEAD if failed else _SWITCH))
+        for index in range(optical.per_node):
+            at = centre + turn * (index * pitch - reach if index < half else reach - (index - half) * pitch)
+            if (node, index) in rank_of:
+                layout.nodes[rank_of[node, index]] = Blob((at,), DEVICE_RADIUS, _DEVICE)
+            else:
+                layout.dead.append(Blob((at,), DEVICE_RADIUS, _DEAD, f"{optical.name((node, index))}: failed"))
+    return layout
+
+
+class _Domains:
+    def __init__(self, topology: Topology) -> None:
+        self.topology = topology
+        self.neighbours: dict[int, set[int]] = defaultdict(set)
+        for source, target, *_ in topology.links:
+            self.neighbours[source].add(target)
+            self.neighbours[target].add(source)
+        self.home = dict(enumerate(topology.domains))  # by node: the innermost domain round all that it serves
+        self.tiers: list[list[int]] = []  # switches, by their distance from a device
+        while left := [node for node in range(len(topology.nodes)) if node not in self.home]:
+            tier = [node for node in left if self.neighbours[node] & self.home.keys()] or left
+            self.home |= {node: self._around(self.neighbours[node]) for node in tier}
+            self.tiers.append(tier)
+
+    def _around(self, nodes: Iterable[int]) -> tuple[int, ...]:
+        return _shared(self.home[node] for node in nodes if node in self.home)
+
+    def lay_out(self, ranks: list[int], level: int) -> Layout:
+        """The domain that holds these ranks, `level` domains deep."""
+        path = self.home[ranks[0]]
+        if level > len(path):
+            return Layout({ranks[0]: Blob((0j,), DEVICE_RADIUS, _DEVICE)})
+        groups = self.topology.by_domain(ranks, level)
+        tiers = [[node for node in tier if self.home[node] == path[:level]] for tier in self.tiers]
+        tiers = [tier for tier in tiers if tier]
+        pieces = [self.lay_out(group, level + 1) for group in groups]
+        layout = Layout()
+        if cabled := self._cabled(groups):
+            self._arrange(layout, pieces, groups, cabled)
+        elif level == 0 and len(ranks) > _ONE_ROW and len(groups) > 1 and list(map(len, tiers)) == [1]:
+            return self._facing(pieces, tiers[0][0])
+        else:
+            _row(layout, pieces, 0)
+        above = level == 0 and bool(tiers) and any(self.neighbours[node].intersection(ranks) for node in tiers[0])
+        for tier in tiers:
+            self._add_switches(layout, tier, above)
+        if level:
+            self._enclose(layout, ranks, level)
+        return layout
+
+    def _cabled(self, groups: list[list[int]]) -> set[tuple[int, int]]:
+        """The pairs of groups that a link joins with no switch between."""
+        group_of = {rank: index for index, group in enumerate(groups) for rank in group}
+        pairs = ((a, group_of.get(other, a)) for rank, a in group_of.items() for other in self.neighbours[rank])
+        return {(a, b) for a, b in pairs if a != b}
+
+    def _arrange(
+        self, layout: Layout, pieces: list[Layout], groups: list[list[int]], cabled: set[tuple[int, int]]
+    ) -> None:
+        """As a grid if the cables make one, or else round a circle in the ring's order."""
+        count, sizes = len(pieces), [last - first for first, last in map(Layout.bounds, pieces)]
+        gap = _PITCH - 2 * DEVICE_RADIUS + 20 * (count == self.topology.size)
+        width, height = max(size.real for size in sizes) + gap, max(size.imag for size in sizes) + gap
+        if columns := _columns(count, cabled):
+            for index, piece in enumerate(pieces):
+                layout.add(piece, complex(index % columns * width, index // columns * height))
+            return
+        radius = (max(map(abs, sizes)) + 32) / 2 / math.sin(math.pi / count)
+        order = sorted(range(count), key=lambda index: self.topology.ring.index(groups[index][0]))
+        for place, index in enumerate(order):
+            layout.add(pieces[index], -1j * cmath.rect(radius, math.tau * place / count))
+
+    def _facing(self, pieces: list[Layout], switch: int) -> Layout:
+        layout, half = Layout(), (len(pieces) + 1) // 2
+        away = _TIER + max((last - first).imag for first, last in map(Layout.bounds, pieces)) / 2
+        _row(layout, pieces[:half], -away, flip=True)
+        _row(layout, pieces[half:], away)
+        first, last = layout.bounds()
+        layout.nodes[switch] = _bar(first.real + SWITCH_RADIUS, last.real - SWITCH_RADIUS, 0)
+        return layout
+
+    def _add_switches(self, layout: Layout, tier: list[int], above: bool) -> None:
+        """Each is a bar along the nodes it serves. Where those would overlap, they share the width."""
+        first, last = layout.bounds()
+        spans = []
+        for node in tier:
+            served = (layout.nodes[other] for other in self.neighbours[node] if other in layout.nodes)
+            xs = [point.real for blob in served for point in blob.points] or [first.real]
+            spans.append((min(xs) - 5, max(xs) + 5))
+        if any(b[0] - a[1] < 3 * SWITCH_RADIUS for a, b in pairwise(sorted(spans))):
+            share = max(_PITCH, (last - first).real / len(tier))
+            spans = [(first.real + (i + 0.3) * share, first.real + (i + 0.7) * share) for i in range(len(tier))]
+        for node, (left, right) in zip(tier, spans):
+            layout.nodes[node] = _bar(left, right, first.imag - _TIER if above else last.imag + _TIER - 12)
+
+    def _enclose(self, layout: Layout, ranks: list[int], level: int) -> None:
+        first, last = layout.bounds()
+        parts = _shared(self.topology.nodes[rank].split(".")[:-1] for rank in ranks)
+        name = parts[-1] if parts else f"domain{self.home[ranks[0]][level - 1]}"
+        layout.regions.insert(0, Blob(_box(first, last + 14j), 10, _SHADES[(level - 1) % 2]))
+        layout.labels.append(Text(complex((first + last).real / 2, last.imag + 14), legible(name, 20), 10, _SWITCH))
+
+
+def _shared(paths: Iterable[Sequence[_Part]]) -> tuple[_Part, ...]:
+    """The start that all these paths have in common."""
+    return tuple(parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, zip(*paths)))
+
+
+def _bar(left: float, right: float, y: float) -> Blob:
+    extra = max(0, 18 - (right - left) / 2)  # room for a name
+    return Blob((complex(left - extra, y), complex(right + extra, y)), SWITCH_RADIUS, _SWITCH)
+
+
+def _row(layout: Layout, pieces: list[Layout], y: float, flip: bool = False) -> None:
+    x = 0.0
+    for piece in pieces:
+        first, last = piece.bounds()
+        layout.add(piece, complex(x + (last - first).real / 2, y), flip)
+        x += (last - first).real + (14 if piece.regions else 26)
+
+
+def _columns(count: int, cabled: set[tuple[int, int]]) -> int | None:
+    """The width of the grid, numbered row by row, whose every cable is there."""
+    if count > 4 and len(cabled) == count * (count - 1):
+        return None
+    for columns in (width for width in range(2, count + 1) if count % width == 0):
+        across = {(index, index + 1) for index in range(count) if (index + 1) % columns}
+        down = {(index, index + columns) for index in range(count - columns)}
+        circle = columns == count > 2 and cabled.issuperset(hops(range(count)))
+        if cabled >= across | down and not circle:
+            return columns
+    return None

@@ -1,0 +1,107 @@
+"""The shapes that show a fabric, its ranks and its links' loads."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ringcoll.draw.layout import Layout, lay_out
+from ringcoll.draw.shapes import Arrow, Blob, Points, Shape, Text, bounds, legible
+from ringcoll.draw.wiring import wire
+from ringcoll.topology.graph import Topology, hops
+
+_IDLE, _PLAIN, _RING = "#c9d0d8", "#8d9aa8", "#1c7ed6"
+_HEAT = ((70, 190, 210), (90, 110, 225), (190, 30, 140))  # no load to the greatest
+_KEYS = 5  # at most this many rates, and loads, in the legend
+_NUMBERED = re.compile(r"(device|die|rank|column)\d+")  # the picture already says what such a name would
+
+
+class Scene(NamedTuple):
+    """`shapes` is in painting order, and `lines` is by link."""
+
+    title: str
+    shapes: list[Shape]
+    lines: list[Points]
+
+
+def make_scene(topology: Topology, title: str, loads: Sequence[float] | None = None) -> Scene:
+    """Width shows a link's rate. Colour shows its load, in whole buffers, or else whether the ring takes it."""
+    layout = lay_out(topology)
+    lines = wire(topology, layout)
+    rates = sorted({link.bytes_per_second for link in topology.links})
+    width = {rate: 1.6 + 1.8 * index / max(len(rates) - 1, 1) for index, rate in enumerate(rates)}
+    colours, keys = _ring_colours(topology) if loads is None else _load_colours(loads)
+    arrows = []
+    for index, (link, line) in enumerate(zip(topology.links, lines)):
+        tooltip = f"{topology.nodes[link.source]} → {topology.nodes[link.target]}: {_rate(link.bytes_per_second)}"
+        tooltip += "" if loads is None else f", {loads[index]:.3g} buffers"
+        dark = link.switch_seconds > 0
+        arrows.append(Arrow(line, width[link.bytes_per_second], colours[index], dark, legible(tooltip)))
+    arrows.sort(key=lambda arrow: arrow.colour not in (_IDLE, _PLAIN))
+    shapes: list[Shape] = [*layout.regions, *arrows, *layout.labels, *_nodes(topology, layout)]
+    rate_keys = [(_rate(rate), Arrow((), width[rate], _PLAIN)) for rate in _few(rates)]
+    if any(arrow.dashed for arrow in arrows):
+        rate_keys.append(("lit on demand", Arrow((), 1.6, _IDLE, dashed=True)))
+    first, last = bounds(shapes)
+    shapes.append(Text(first - 24j, legible(title, 100), 14, centred=False))
+    corner = complex(first.real, last.imag + 26)
+    shapes += _legend(corner, "rate", rate_keys)
+    shapes += _legend(corner + 20j, "order" if loads is None else "load (buffers)", keys)
+    return Scene(legible(title), shapes, lines)
+
+
+def _rate(bytes_per_second: float) -> str:
+    binary = bytes_per_second % (1 << 24) == 0
+    return f"{bytes_per_second / (1 << 30):g} GiB/s" if binary else f"{bytes_per_second / 1e9:.3g} GB/s"
+
+
+def _few(values: list[float]) -> list[float]:
+    return [values[round(index)] for index in np.linspace(0, len(values) - 1, min(len(values), _KEYS))]
+
+
+def _ring_colours(topology: Topology) -> tuple[list[str], list[tuple[str, Arrow]]]:
+    waiting, colours = set(hops(topology.ring)), []
+    for link in topology.links:
+        colours.append(_IDLE if link.switch_seconds else _RING if link[:2] in waiting else _PLAIN)
+        waiting.discard(link[:2])
+    return colours, [("the ring's direct hops", Arrow((), 1.6, _RING))] * (_RING in colours)
+
+
+def _load_colours(loads: Sequence[float]) -> tuple[list[str], list[tuple[str, Arrow]]]:
+    most = max(loads, default=0)
+
+    def heat(load: float) -> str:
+        if not load:
+            return _IDLE
+        return "#" + "".join(f"{round(np.interp(load / most, (0, 0.5, 1), part)):02x}" for part in zip(*_HEAT))
+
+    shown = _few(sorted({float(f"{load:.3g}") for load in loads}))
+    return list(map(heat, loads)), [(f"{load:g}", Arrow((), 2.5, heat(load))) for load in shown]
+
+
+def _nodes(topology: Topology, layout: Layout) -> list[Shape]:
+    blobs: list[Blob] = [*layout.dead]
+    texts = [Text(blob.points[0], "\u00d7", 20, "white") for blob in layout.dead]
+    for node, blob in layout.nodes.items():
+        name, centre = topology.nodes[node], (blob.points[0] + blob.points[-1]) / 2
+        short = name if topology.kind == "graph" else name.rpartition(".")[2]
+        if node >= topology.size:
+            room = int((abs(blob.points[-1] - blob.points[0]) + blob.radius) / 6.2)
+            texts.append(Text(centre, legible(short, room), 11, "white"))
+        else:
+            texts.append(Text(centre, str(node), 13, "white"))
+            if topology.kind == "graph" or not _NUMBERED.fullmatch(short):
+                texts.append(Text(centre + 1j * (blob.radius + 8), legible(short, 10), 10))
+        blobs.append(blob._replace(tooltip=legible(f"rank {node}: {name}" if node < topology.size else name)))
+    return [*blobs, *texts]
+
+
+def _legend(at: complex, heading: str, keys: list[tuple[str, Arrow]]) -> list[Shape]:
+    shapes: list[Shape] = [Text(at, heading, centred=False)] if keys else []
+    at += 90
+    for label, arrow in keys:
+        text = Text(at + 30, label, centred=False)
+        shapes += [arrow._replace(points=(at, at + 25)), text]
+        at = complex(text.points[1].real + 12, at.imag)
+    return shapes

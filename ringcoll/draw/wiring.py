@@ -1,0 +1,66 @@
+"""The line that each link takes: straight if it can be, or else bent round the nodes in its way."""
+
+from collections import Counter
+
+import numpy as np
+
+from ringcoll.draw.layout import DEVICE_RADIUS, Layout
+from ringcoll.draw.shapes import Blob, Points
+from ringcoll.topology import Topology
+
+_BENDS = (0, *(side * bend for bend in (28, 38, 50, 66) for side in (1, -1)))  # pixels; outwards first
+_ASIDE = 4  # the two directions of a cable each keep right by this much
+_T = np.linspace(0, 1, 64)
+_ACROSS = 4 * _T * (1 - _T)
+_ALONG = _T + 0.175 * _ACROSS * (2 * _T - 1)  # lingers at the ends, so that a bend clears the next device
+
+
+def wire(topology: Topology, layout: Layout) -> list[Points]:
+    """One line a link. Cables between the same two nodes get different bends."""
+    discs = np.array([blob.points[0] for blob in [*layout.nodes.values(), *layout.dead] if len(blob.points) == 1])
+    taken: Counter[tuple[int, int]] = Counter()
+    curves: dict[tuple[int, int], list[np.ndarray]] = {}
+    cables = Counter(link[:2] for link in topology.links)
+    lines = []
+    for source, target, *_ in topology.links:
+        a, b = sorted((source, target))
+        if (a, b) not in curves:
+            curves[a, b] = _clear_curves(layout.nodes[a], layout.nodes[b], discs, max(cables[a, b], cables[b, a]))
+        curve = curves[a, b][taken[source, target] % len(curves[a, b])][:: 1 if source == a else -1]
+        aside = _ASIDE if taken[source, target] < cables[target, source] else 0
+        taken[source, target] += 1
+        lines.append(_between(curve, layout.nodes[source].radius, layout.nodes[target].radius, aside))
+    return lines
+
+
+def _nearest(blob: Blob, other: Blob) -> complex:
+    """Where a link from `other` meets a disc or a level bar."""
+    first, last, x = blob.points[0], blob.points[-1], (other.points[0] + other.points[-1]).real / 2
+    return complex(min(max(x, first.real), last.real), first.imag)
+
+
+def _clear_curves(a: Blob, b: Blob, discs: np.ndarray, wanted: int) -> list[np.ndarray]:
+    """The gentlest curves that miss the other devices, or failing that, those that hit the fewest."""
+    start = _nearest(a, b)
+    end = _nearest(b, a._replace(points=(start,)))
+    others = discs[(discs != start) & (discs != end)]
+    normal = 1j * (end - start) / (abs(end - start) or 1)
+    if (((start + end) / 2 - discs.mean()) * normal.conjugate()).real < -1e-6:
+        normal = -normal
+    normal *= min(0.5 + abs(end - start) / 240, 1.3)  # a long link arches over a short one
+    tried: list[tuple[int, np.ndarray]] = []
+    for bend in _BENDS:
+        curve = start + (end - start) * _ALONG + normal * bend * _ACROSS
+        tried.append((int((abs(curve[:, None] - others).min(axis=0) < DEVICE_RADIUS + 8).sum()), curve))
+        if sum(not hits for hits, _ in tried) == wanted:
+            break
+    return [curve for _, curve in sorted(tried, key=lambda entry: entry[0])[:wanted]]
+
+
+def _between(curve: np.ndarray, head: float, tail: float, aside: float) -> Points:
+    """The part of a curve that lies outside its two nodes, moved to its right."""
+    length = np.concatenate(([0], abs(np.diff(curve)).cumsum()))
+    straight = length[-1] - abs(curve[-1] - curve[0]) < 0.1
+    points = np.interp(np.linspace(head + 1, length[-1] - tail - 1, 2 if straight else 16), length, curve)
+    heading = np.gradient(points)
+    return tuple(map(complex, points + 1j * aside * heading / np.maximum(abs(heading), 1e-9)))

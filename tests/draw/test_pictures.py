@@ -1,0 +1,92 @@
+import sys
+import time
+from itertools import combinations
+from xml.etree import ElementTree
+
+import pytest
+from launch import ROOT, run, succeeded
+
+from ringcoll.cli import main
+from ringcoll.draw.layout import DEVICE_RADIUS, lay_out
+from ringcoll.draw.wiring import wire
+from ringcoll.topology.mapper import load_topology
+
+SVG = "{http://www.w3.org/2000/svg}"
+SPECS = ["ring:1", "ring:2", "ring:9", "switch:20", "dies:3x4", "dies:2x5", "mesh:3x5", "torus:2x3", "equimesh:1x5"]
+SPECS += ["hbd:6+5+1", "hbd:5x4", "khop:9x3,k=3,failed=2+3", "khop:4x2,k=2,cabling=binary"]
+
+
+def texts(path, tag):
+    return [element.text for element in ElementTree.parse(path).iter(SVG + tag)]
+
+
+@pytest.mark.parametrize("spec", [*SPECS, *map(str, sorted((ROOT / "examples" / "topologies").glob("*.toml")))])
+def test_devices_stand_apart_and_links_join_their_ends(spec):
+    topology = load_topology(spec)
+    layout = lay_out(topology)
+    assert sorted(layout.nodes) == list(range(len(topology.nodes)))
+    centres = [layout.nodes[rank].points[0] for rank in range(topology.size)]
+    dead = [blob.points[0] for blob in layout.dead]
+    assert all(abs(a - b) > 3 * DEVICE_RADIUS for a, b in combinations(centres + dead, 2))
+    lines = wire(topology, layout)
+    assert len(set(lines)) == len(topology.links)
+    for link, line in zip(topology.links, lines):
+        for node, end in ((link.source, line[0]), (link.target, line[-1])):
+            assert node >= topology.size or abs(end - centres[node]) < DEVICE_RADIUS + 6
+
+
+def test_a_mesh_keeps_its_rows_and_columns():
+    centres = [blob.points[0] for blob in lay_out(load_topology("equimesh:3x4")).nodes.values()]
+    assert (len({at.imag for at in centres}), len({at.real for at in centres})) == (3, 4)
+
+
+def test_loads(draw):
+    tooltips = texts(draw("a.svg", "ring:4", "--algorithm", "ring"), "title")
+    assert sorted(text.split(", ")[1] for text in tooltips if "→" in text) == ["0 buffers"] * 4 + ["1.5 buffers"] * 4
+
+
+def test_failed_nodes(draw):
+    tooltips = texts(draw("a.SVG", "khop:8x2,k=2,failed=3"), "title")
+    assert {"node3.device0: failed", "node3.device1: failed", "rank 6: node4.device0"} <= set(tooltips)
+
+
+def test_a_function_is_drawn_and_a_wrong_one_refused(draw, tmp_path, capsys):
+    path = tmp_path / "mine.py"
+    path.write_text("from ringcoll.algorithms.ring import all_reduce\ndef idle(program, group, data): pass\n")
+    assert "all_reduce on ring:3" in texts(draw("a.svg", "ring:3", "--algorithm", f"{path}:all_reduce"), "title")[0]
+    assert main(["draw", "--topology", "ring:3", "--algorithm", f"{path}:idle", "-o", str(tmp_path / "b.svg")]) == 2
+    assert "ends without" in capsys.readouterr().err
+
+
+def test_names_stay_text(draw, odd_names):
+    path, names = odd_names
+    picture = draw("a.svg", path)
+    assert set(names) <= set(texts(picture, "text"))
+    assert not texts(picture, "script")
+    assert draw("a.png", path).read_bytes().startswith(b"\x89PNG")  # as mathematics, the names would not parse
+
+
+def test_only_png_needs_matplotlib(tmp_path):
+    code = "import sys; sys.modules['matplotlib'] = None; from ringcoll.cli import main\n"
+    code += "print([main(['draw', '--topology', 'ring:3', '-o', path]) for path in sys.argv[1:]])"
+    done = run(sys.executable, "-c", code, *(tmp_path / f"a.{suffix}" for suffix in ("svg", "html", "png")))
+    assert succeeded(done) == "[0, 0, 2]\n"
+    assert "`plot` extra" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("spec", "name", "message"),
+    [
+        ("ring:4096", "a.svg", "limit of 256"),
+        ("ring:65", "a.html", "limit of 64"),
+        ("dies:2x64", "a.png", "links pass"),
+        ("ring:4", "a.gif", "end the name in"),
+        ("ring:4", "missing/a.svg", "cannot write"),
+    ],
+)
+def test_refusals_are_quick(spec, name, message, tmp_path, capsys):
+    start = time.process_time()
+    assert main(["draw", "--topology", spec, "--algorithm", "ring", "-o", str(tmp_path / name)]) == 2
+    assert time.process_time() - start < 3
+    assert message in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
