@@ -80,7 +80,7 @@ def _spread(sizes: set[int]) -> list[int]:
 
 
 def _draw_panel(axes: Any, kind: str, panel: Panel) -> None:
-    sizes = set()
+    sizes: set[int] = set()
     for index, curve in enumerate(panel.curves):
         rates = {size: size / seconds / 1e9 for size, seconds in sorted(curve.seconds.items()) if size and seconds}
         style = _STYLES.get(curve.label, {"marker": _MARKERS[index % len(_MARKERS)]})

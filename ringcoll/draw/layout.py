@@ -66,7 +66,7 @@ def _optical_circle(optical: OpticalDomain) -> Layout:
     for node in range(optical.nodes):
         turn = cmath.rect(1, math.tau * node / optical.nodes)
         failed = node in optical.failed
-        centre = -1j * turn * (radius + failed * reach.imag)  # a failed node stands clear of the links that skip it
+        centre = -1j * turn * (radius + failed * 2 * reach.imag)  # clear of the links that skip a failed node
         corners = tuple(centre + turn * corner for corner in _box(-reach, reach))
         layout.regions.append(Blob(corners, DEVICE_RADIUS + 7, "#fbe4e1" if failed else _SHADES[0]))
         outside = centre - 1j * turn * (reach.imag + 36 + 14 * abs(turn.imag))
@@ -169,6 +169,8 @@ class _Domains:
         first, last = layout.bounds()
         parts = _shared(self.topology.nodes[rank].split(".")[:-1] for rank in ranks)
         name = parts[-1] if parts else f"domain{self.home[ranks[0]][level - 1]}"
+        if name.startswith("column"):  # a grid's places have a row too
+            name = ".".join(parts[-2:])
         layout.regions.insert(0, Blob(_box(first, last + 14j), 10, _SHADES[(level - 1) % 2]))
         layout.labels.append(Text(complex((first + last).real / 2, last.imag + 14), legible(name, 20), 10, _SWITCH))
 

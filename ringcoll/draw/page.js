@@ -6,7 +6,7 @@ const story = JSON.parse(byId("story").textContent);
 const lastRound = story.moves.length - 1;
 const MOVE_MS = 600;
 const ROUND_MS = 900;
-const REST = 0.72; // how far along its route a message is shown, once it has stopped
+const REST = 0.72; // a message stops at least this far along its route, short of its receiver
 const WIDTH = 560; // of the grid, with MARGIN for its numbers
 const MARGIN = 26;
 const cellWidth = Math.min(48, (WIDTH - MARGIN) / story.chunks);
@@ -102,6 +102,7 @@ function show(wanted) {
   const done = due.filter((count) => count === story.whole).length;
   const sent = story.moves[round].length;
   byId("round").value = round;
+  byId("detail").textContent = "Point at a cell to see whose inputs it holds.";
   byId("status").textContent =
     `Round ${round} of ${lastRound}: ${sent} message${sent === 1 ? "" : "s"}, ${done} of ${due.length} results complete`;
 }

@@ -42,5 +42,5 @@ def _artists(axes: Any, shape: Shape) -> list[Any]:
         return [axes.add_artist(shaft), axes.add_artist(Polygon(_pairs(shape.head), color=shape.colour, linewidth=0))]
     if len(set(points)) == 1:
         return [axes.add_artist(Circle(points[0], shape.radius, color=shape.colour))]
-    edge = {"linewidth": 2 * shape.radius, "joinstyle": "round", "capstyle": "round"}
-    return [axes.add_artist(Polygon([*points, points[0]], closed=False, color=shape.colour, **edge))]
+    rim: dict[str, Any] = {"linewidth": 2 * shape.radius, "joinstyle": "round", "capstyle": "round"}
+    return [axes.add_artist(Polygon(points, closed=len(set(points)) > 2, color=shape.colour, **rim))]

@@ -79,7 +79,7 @@ def test_only_png_needs_matplotlib(tmp_path):
     [
         ("ring:4096", "a.svg", "limit of 256"),
         ("ring:65", "a.html", "limit of 64"),
-        ("dies:2x64", "a.png", "links pass"),
+        ("dies:16x16", "a.png", "links pass"),
         ("ring:4", "a.gif", "end the name in"),
         ("ring:4", "missing/a.svg", "cannot write"),
     ],
