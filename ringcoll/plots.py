@@ -1,12 +1,12 @@
 """Plots, through matplotlib, which only the `plot` extra installs."""
 
 import math
-import os
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ringcoll.textfiles import require_writable
 from ringcoll.units import format_size
 
 _FORMATS = (".png", ".svg", ".pdf")
@@ -32,8 +32,7 @@ class Panel(NamedTuple):
 def check_output_path(path: Path, formats: Sequence[str]) -> None:
     if path.suffix.lower() not in formats:
         raise ValueError(f"cannot plot to {path}; end the name in {', '.join(formats)}")
-    if path.is_dir() or not path.parent.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise ValueError(f"cannot write {path}; name a file in a folder that exists and that you may write to")
+    require_writable(path)
 
 
 def require_matplotlib() -> None:

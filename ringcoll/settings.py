@@ -9,6 +9,7 @@ from ringcoll.algorithms.catalogue import ALGORITHMS
 from ringcoll.errors import TopologyError
 from ringcoll.runtime.team import Team
 from ringcoll.selection.tuning import Tuning, read_tuning
+from ringcoll.textfiles import require_writable
 from ringcoll.topology import Topology
 from ringcoll.topology.mapper import load_topology
 
@@ -67,8 +68,8 @@ def read_settings(topology: Any, emulate: bool, timeout: Any) -> Settings:
         raise ValueError(f"timeout must be above zero, not {timeout}")
     transport, algorithm = _choice("TRANSPORT", ["mpi"]), _choice("ALGORITHM", list(ALGORITHMS))
     trace = _variable("TRACE", "")
-    if trace and (os.path.isdir(trace) or not os.access(os.path.dirname(trace) or ".", os.W_OK)):
-        raise ValueError(f"RINGCOLL_TRACE is {trace!r}, which cannot be written; name a file in a folder that exists")
+    if trace:
+        require_writable(trace)
     return Settings(
         os.fspath(topology), bool(emulate), transport, algorithm, float(timeout), trace, _variable("TUNING", "")
     )

@@ -31,3 +31,14 @@ def read_text(path: str | os.PathLike[str], error_class: type[Exception], max_by
     if "\0" in text:
         raise error_class(f"{path}: not text, as it holds zero bytes; save the file as UTF-8")
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def require_writable(path: str | os.PathLike[str]) -> None:
+    """Raise `ValueError` now, not after a long run, if this file could not be written."""
+    folder = os.path.dirname(path) or "."
+    if (
+        os.path.isdir(path)
+        or not os.path.isdir(folder)
+        or not os.access(path if os.path.exists(path) else folder, os.W_OK)
+    ):
+        raise ValueError(f"cannot write {path}; name a file in a folder that exists and that you may write to")

@@ -7,7 +7,8 @@ from launch import ROOT, run, succeeded
 
 LAYERS = [
     ["errors", "units", "tables"],
-    ["textfiles", "plots", "kernels"],
+    ["textfiles", "kernels"],
+    ["plots"],
     ["topology"],
     ["schedule"],
     ["algorithms", "verify"],

@@ -3,8 +3,6 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from ringcoll.errors import RingcollError, ScheduleError, TopologyError, notice
 
@@ -15,32 +13,21 @@ except RingcollError as error:
     sys.exit(2)
 
 from ringcoll.algorithms.catalogue import Choice, applicable, require, schedule_for
+from ringcoll.arguments import call_of, resolve_algorithms
 from ringcoll.bench import report
 from ringcoll.bench.fabrics import print_fabrics, run_fabrics
-from ringcoll.bench.measure import Effort, check_writable, everyones, measure
+from ringcoll.bench.measure import Effort, everyones, failing_together, measure
 from ringcoll.bench.options import kinds_of, make_parser, sizes_of
 from ringcoll.bench.plot import save_plot
 from ringcoll.bench.results import Result, write_json
 from ringcoll.bench.workload import Workload, mpi_can_run
-from ringcoll.cli.arguments import call_of, resolve_algorithms
 from ringcoll.communicator import Communicator
 from ringcoll.plots import check_plot_path
+from ringcoll.textfiles import require_writable
 from ringcoll.units import format_size
 
 _SHOWN = ("ring", "ibing", "dual_ring", "tree", "hierarchical")
 _FIRST = MPI.COMM_WORLD.rank == 0
-
-
-@contextmanager
-def _failing_together() -> Iterator[None]:
-    """All ranks fail, even where only one host lacks a file."""
-    problem = None
-    try:
-        yield
-    except (ValueError, OSError, ScheduleError) as error:
-        problem = str(error)
-    if problem := next(filter(None, everyones(problem)), None):
-        raise ValueError(problem)
 
 
 def _algorithms(options: argparse.Namespace, named: dict[str, Choice], comm: Communicator) -> dict[str, Choice]:
@@ -67,7 +54,7 @@ def _check_memory(size: int, comm: Communicator) -> None:
 
 
 def _sweep(options: argparse.Namespace, comm: Communicator) -> list[Result]:
-    with _failing_together():
+    with failing_together():
         named = {} if options.algorithm is None else resolve_algorithms(options.algorithm)
     options.collective, options.root = call_of(options, named.values(), comm.size)
     algorithms, sizes, kinds = _algorithms(options, named, comm), sizes_of(options), kinds_of(options)
@@ -94,8 +81,9 @@ def _sweep(options: argparse.Namespace, comm: Communicator) -> list[Result]:
 
 
 def _run(options: argparse.Namespace) -> int:
-    check_writable(options.json)
-    with _failing_together():
+    with failing_together():
+        if _FIRST and options.json:
+            require_writable(options.json)
         if _FIRST and options.plot:
             check_plot_path(options.plot)
     by_default = vars(options) | {"json": None, "plot": None} == vars(make_parser().parse_args([]))

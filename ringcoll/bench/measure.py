@@ -1,17 +1,17 @@
 """Times calls. The algorithms take turns in each round, so that a noisy moment hits them alike."""
 
 import math
-import os
 import statistics
 import time
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ringcoll.algorithms.catalogue import schedule_for
 from ringcoll.bench.results import Result, Timing, bus_factor
 from ringcoll.bench.workload import Workload
 from ringcoll.communicator import Communicator
+from ringcoll.errors import ScheduleError
 from ringcoll.kernels.operations import HALVES
 from ringcoll.runtime import mpi
 from ringcoll.runtime.mpi import MPI
@@ -36,11 +36,16 @@ def everyones(item: Any) -> list[Any]:
     return mpi.all_gather(MPI.COMM_WORLD, item, math.inf)
 
 
-def check_writable(path: Path | None) -> None:
-    """Fail now, not after the whole run."""
-    writable = path is None or (not path.is_dir() and os.access(path if path.exists() else path.parent, os.W_OK))
-    if not everyones(writable)[0]:
-        raise ValueError(f"cannot write {path}; name a file in a folder that exists")
+@contextmanager
+def failing_together() -> Iterator[None]:
+    """All ranks fail, even where only one host lacks a file."""
+    problem = None
+    try:
+        yield
+    except (ValueError, OSError, ScheduleError) as error:
+        problem = str(error)
+    if problem := next(filter(None, everyones(problem)), None):
+        raise ValueError(problem)
 
 
 def time_calls(comm: Communicator, call: Callable[[], object], calls: int) -> float:

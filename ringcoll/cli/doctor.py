@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ringcoll.cli.arguments import add_json
+from ringcoll.arguments import add_json
 from ringcoll.kernels import cache
 from ringcoll.runtime import origin
 from ringcoll.runtime.cores import quota_cores

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from ringcoll.algorithms.catalogue import schedule_for
-from ringcoll.cli.arguments import add_collective, add_root, call_of, positive, resolve_algorithm, size
+from ringcoll.arguments import add_collective, add_root, call_of, positive, resolve_algorithm, size
 from ringcoll.draw.page import to_page
 from ringcoll.draw.scene import make_scene
 from ringcoll.draw.svg import to_svg

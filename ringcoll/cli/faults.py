@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ringcoll.cli.arguments import add_json, at_least, positive
+from ringcoll.arguments import add_json, at_least, positive
 from ringcoll.errors import notice
 from ringcoll.faults.designs import FORMS, parse_design
 from ringcoll.faults.plot import save_waste_plot

@@ -6,7 +6,7 @@ import os
 import socket
 from collections.abc import Sequence
 
-from ringcoll.cli.arguments import add_json, positive
+from ringcoll.arguments import add_json, positive
 from ringcoll.cluster.hostfile import rank_hosts, read_hostfile
 from ringcoll.errors import TopologyError
 from ringcoll.tables import print_table

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ringcoll.algorithms.catalogue import Choice, applicable, schedule_for
-from ringcoll.cli.arguments import add_collective, add_json, add_root, call_of, positive, resolve_algorithms, size
+from ringcoll.arguments import add_collective, add_json, add_root, call_of, positive, resolve_algorithms, size
 from ringcoll.errors import ScheduleError, notice
 from ringcoll.kernels.operations import HALVES, TYPES
 from ringcoll.plots import Curve, Panel, check_plot_path, save_bandwidth_plot

@@ -4,9 +4,10 @@ import argparse
 import os
 from pathlib import Path
 
-from ringcoll.cli.arguments import size
+from ringcoll.arguments import size
 from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.selection.tuning import Tuning, describe, write_tuning
+from ringcoll.textfiles import require_writable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,12 +20,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ringcoll.bench.measure import check_writable
+    from ringcoll.bench.measure import failing_together
     from ringcoll.bench.tune import tune
     from ringcoll.communicator import Communicator
     from ringcoll.kernels.target import processor
 
-    check_writable(options.output)
     sizes = [1 << power for power in range(6, max(options.maxbytes, 64).bit_length(), 2)]
     os.environ.pop("RINGCOLL_TUNING", None)  # it may name the file that is about to be made
     with Communicator(topology="host") as comm:
@@ -32,6 +32,9 @@ def run(options: argparse.Namespace) -> int:
             raise ValueError(
                 f"one rank has nothing to tune; launch the job's ranks: mpirun -n 16 ringcoll tune -o {options.output}"
             )
+        with failing_together():
+            if comm.rank == 0:
+                require_writable(options.output)
         rows = [row for name in dict.fromkeys(options.collective or ["all_reduce"]) for row in tune(comm, name, sizes)]
     if comm.rank == 0:
         tuning = Tuning(comm._selector.shape, processor()[0], tuple(rows))

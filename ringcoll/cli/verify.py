@@ -4,7 +4,7 @@ import argparse
 import json
 
 from ringcoll.algorithms.catalogue import schedule_for
-from ringcoll.cli.arguments import add_collective, add_json, add_root, call_of, positive, resolve_algorithm
+from ringcoll.arguments import add_collective, add_json, add_root, call_of, positive, resolve_algorithm
 from ringcoll.errors import ScheduleError
 from ringcoll.formats import load_schedule, save_schedule
 from ringcoll.formats.limits import UnreadableSchedule

@@ -12,10 +12,10 @@ from ringcoll.kernels import layout
 from ringcoll.kernels.cache import address_of
 from ringcoll.kernels.layout import LINE_BYTES
 from ringcoll.kernels.operations import kernel_for
-from ringcoll.runtime.lowering import StepTable
 from ringcoll.runtime.memory import LARGE, SMALL, HostMemory, Pool, split_large
 from ringcoll.runtime.packing import pack
 from ringcoll.runtime.signature import Signature
+from ringcoll.runtime.table import StepTable
 from ringcoll.schedule.collectives import Spot
 from ringcoll.selection import Slicing
 from ringcoll.selection.rules import LENDING_BYTES
@@ -128,7 +128,7 @@ class Plan:
 
     def _slot_bytes(self, pieces: np.ndarray) -> tuple[np.ndarray, int]:
         """The size of every host's slots, and the bytes from a region's start to its first slot."""
-        sizes = pieces[self.table.slot_extents] * self.item_bytes << self.table.slot_widening
+        sizes = pieces[self.table.footprint.slot_extents] * self.item_bytes << self.table.footprint.slot_widening
         if pieces.max() * self.item_bytes <= _PACKED_BYTES:
             return sizes, _HEADER_BYTES
         return _round_up(sizes, _VECTOR_BYTES), LINE_BYTES
@@ -137,8 +137,8 @@ class Plan:
         """The most that a slice needs on any host, so that all hosts come to the same slicing."""
         table = self.table
         sizes, lead = self._slot_bytes(self._pieces(slices))
-        slots = np.bincount(table.slot_hosts, sizes, len(table.host_ranks))
-        return float(((slots + table.host_regions * (lead + LINE_BYTES)) / table.host_ranks).max())
+        slots = np.bincount(table.footprint.slot_hosts, sizes, len(table.footprint.host_ranks))
+        return float(((slots + table.footprint.host_regions * (lead + LINE_BYTES)) / table.footprint.host_ranks).max())
 
     def _choose_pool(self, total_bytes: int, slicing: Slicing) -> tuple[Pool, int]:
         """The pool, and the fewest slices that fit it. Paced slices come in whole rounds of one window."""
@@ -158,8 +158,8 @@ class Plan:
     def _lay_out(self, pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """This host's frame: each region's offset and size, and each slot's offset."""
         sizes, lead = self._slot_bytes(pieces)
-        before = np.concatenate([[0], sizes[self.table.own_slots].cumsum()])
-        ends = self.table.region_ends
+        before = np.concatenate([[0], sizes[self.table.footprint.own_slots].cumsum()])
+        ends = self.table.footprint.region_ends
         counts = np.diff(ends, prepend=0)
         payloads = before[ends] - before[ends - counts]
         spans = _round_up(lead + payloads, LINE_BYTES)

@@ -2,7 +2,6 @@
 
 import ctypes
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,31 +11,27 @@ from ringcoll.runtime.emulation import Emulation
 from ringcoll.runtime.loans import find_loans
 from ringcoll.runtime.packing import blank, pack, rows
 from ringcoll.runtime.staging import Slot, Staging
-from ringcoll.schedule import Peer, Span
+from ringcoll.runtime.table import MAX_FRAMES, Footprint, StepTable
+from ringcoll.schedule import Peer
 from ringcoll.schedule.collectives import Spot
 from ringcoll.schedule.dataflow import NONE
-from ringcoll.schedule.pipeline import MOST_SLICES
 from ringcoll.verify import Value, Version
 
-MAX_FRAMES = MOST_SLICES
+
+def lower(staging: Staging, rank: int, emulation: Emulation | None) -> StepTable:
+    return _Lowering(staging, rank, emulation).table()
 
 
-class StepTable:
-    """A rank's steps, for any count and operation.
-
-    Operands name places: the input's chunks, then the output's, then the host's slots. An extent is
-    a chunk whose length the plan gives. Where blocks change places, each source rank has its own.
-    """
+class _Lowering:
+    """Operands name places: the input's chunks, then the output's, then the host's slots."""
 
     def __init__(self, staging: Staging, rank: int, emulation: Emulation | None) -> None:
-        self._emulation = emulation
-        self._staging, self._flow, self.rank = staging, staging.flow, rank
+        self._staging, self._flow, self.rank, self._emulation = staging, staging.flow, rank, emulation
         self.grid, self.schedule = staging.flow.grid, staging.flow.schedule
-        self.fingerprint = self._fingerprint()
-        self.chunk_bounds = self._chunk_bounds()
-        widths = [len(staging.proof.results[step]) for step in self._flow.sender]
-        self.mean_message = sum(widths) / max(len(widths), 1) / self.grid.chunks  # as a share of a slice
-        self._measure_hosts()
+        own = (region for region in staging.regions if region.host == staging.hosts[rank])
+        self._regions = {region: index for index, region in enumerate(own)}
+        slots = (slot for region in self._regions for slot in region.slots)
+        self._places = {slot: place for place, slot in enumerate(slots, 2 * self.grid.chunks)}
         self._waits: list[layout.Wait] = []
         self._moves: list[layout.Move] = []
         self._operands: list[layout.Operand] = []
@@ -53,74 +48,31 @@ class StepTable:
             if loan == layout.LENDS_INPUT_FOR_RESULT and slot.value.ranks == 1 << rank
         }
         self._number_transfers()
-        self.record = self._emit()
-        del (
-            self._staging,
-            self._flow,
-            self._stores,
-            self._places,
-            self._regions,
-            self._loans,
-        )  # these hold all ranks' steps
 
-    @property
-    def requests(self) -> "ctypes.Array[layout.Request]":
-        return (layout.Request * (MAX_FRAMES * self.record.request_count)).from_address(self.record.requests)
-
-    def current_waits(self, frame: int) -> list[layout.Wait]:
-        """What the next step of each lane waits for, in the slice that has this frame."""
-        count = len(self._lane_rows)
-        cursors = (ctypes.c_int64 * count).from_address(self.record.cursors + 8 * frame * count)
-        steps = [self._step_rows[at] for at, lane in zip(cursors, self._lane_rows) if at < lane.end_step]
-        return [wait for step in steps for wait in self._waits[step.first_wait : step.end_wait]]
-
-    def peers_of(self, row: int) -> tuple[list[int], list[int]]:
-        """The ranks that a row of the table receives from, and those that it sends to."""
-        step = self._step_rows[row]
-        sources = [wait.peer for wait in self._waits[step.first_wait : step.end_wait] if wait.kind != LANE]
-        return sources, [send.peer for send in self._sends[step.first_send : step.end_send]]
-
-    def step_number(self, row: int) -> int | None:
-        """A row's place in the rank's program, or None for the one that lowering adds."""
-        return self._numbers[row] if row < len(self._numbers) else None
+    def table(self) -> StepTable:
+        record = self._emit()
+        numbers = [step - self._flow.first_step[self.rank] for step in self._rows]
+        widths = [len(self._staging.proof.results[step]) for step in self._flow.sender]
+        mean_message = sum(widths) / max(len(widths), 1) / self.grid.chunks
+        return StepTable(self.schedule, self.rank, record, self._footprint(), numbers, mean_message)
 
     def _extent(self, value: Value) -> int:
         source = value.ranks.bit_length() - 1 if self.grid.collective.transposes else 0
         return source * self.grid.chunks + value.chunk
 
-    def _chunk_bounds(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each chunk's block, and where it starts and stops as fractions of that block."""
-        grid = self.grid
-        starts, stops = (
-            np.array([float(cut * grid.blocks - block) for cut, block in zip(cuts, grid.block_of)])
-            for cuts in (grid.cuts[:-1], grid.cuts[1:])
+    def _footprint(self) -> Footprint:
+        regions, hosts = self._staging.regions, self._staging.hosts
+        slots = [slot for region in regions for slot in region.slots]
+        slot_hosts = np.array([slot.region.host for slot in slots], np.int64)
+        return Footprint(
+            slot_hosts=slot_hosts,
+            slot_extents=np.array([self._extent(slot.value) for slot in slots], np.int64),
+            slot_widening=np.array([slot.widening for slot in slots], np.int64),
+            host_ranks=np.bincount(hosts),
+            host_regions=np.bincount(np.array([region.host for region in regions], np.int64), minlength=max(hosts) + 1),
+            own_slots=np.flatnonzero(slot_hosts == hosts[self.rank]),
+            region_ends=np.cumsum([len(region.slots) for region in self._regions], dtype=np.int64),
         )
-        return np.array(grid.block_of), starts, stops
-
-    def _fingerprint(self) -> int:
-        """Equal on ranks that would run the same schedule."""
-        cells = self.grid.cells
-
-        def plain(operands: Sequence[object]) -> tuple[object, ...]:
-            return tuple((cells[operand],) if isinstance(operand, Span) else operand for operand in operands)
-
-        steps = ((plain(step.reads), plain(step.writes), step.lane) for step in self._flow.steps)
-        return hash((tuple(self.grid.cuts), tuple(self._flow.first_step), tuple(steps)))
-
-    def _measure_hosts(self) -> None:
-        """Describe this host's slots, and every host's needs, from which all ranks derive the same slicing."""
-        staging, host = self._staging, self._staging.hosts[self.rank]
-        slots = [slot for region in staging.regions for slot in region.slots]
-        self.slot_hosts = np.array([slot.region.host for slot in slots], np.int64)
-        self.slot_extents = np.array([self._extent(slot.value) for slot in slots], np.int64)
-        self.slot_widening = np.array([slot.widening for slot in slots], np.int64)
-        self.host_ranks = np.bincount(staging.hosts)
-        region_hosts = np.array([region.host for region in staging.regions], np.int64)
-        self.host_regions = np.bincount(region_hosts, minlength=len(self.host_ranks))
-        self.own_slots = np.flatnonzero(self.slot_hosts == host)
-        self._regions = {region: i for i, region in enumerate(r for r in staging.regions if r.host == host)}
-        self.region_ends = np.cumsum([len(region.slots) for region in self._regions], dtype=np.int64)
-        self._places = {slots[index]: place for place, index in enumerate(self.own_slots, 2 * self.grid.chunks)}
 
     def _number_transfers(self) -> None:
         """Tag each MPI message by its turn between its two ranks. Receives take the first requests."""
@@ -143,14 +95,12 @@ class StepTable:
         for step in self._flow.steps_of(self.rank):
             by_lane[self._flow.steps[step].lane].append(step)
         self._rows = {step: row for row, step in enumerate(s for steps in by_lane.values() for s in steps)}
-        self._numbers = [step - self._flow.first_step[self.rank] for step in self._rows]
         self._lanes = {lane: index for index, lane in enumerate(by_lane)}
         steps = [self._step(step) for step in self._rows]
         lanes = [layout.Lane(self._rows[own[0]], self._rows[own[-1]] + 1) for own in by_lane.values()]
         if carry := self._carry():
             lanes.append(layout.Lane(len(steps), len(steps) + 1))
             steps.append(carry)
-        self._step_rows, self._lane_rows = steps, lanes
         widest = max(
             (2 * move.sources + move.targets for move in self._moves), default=0
         )  # a lent source may be a target too

@@ -17,6 +17,11 @@ def rows(records: Iterable[Record]) -> bytes:
     return b"".join(map(bytes, records))
 
 
+def rows_at(kind: type[Packed], address: int, first: int, end: int) -> list[Packed]:
+    """Views of some rows of a packed array."""
+    return [kind.from_address(address + index * ctypes.sizeof(kind)) for index in range(first, end)]
+
+
 def blank(kind: type[Record] | type[ctypes.c_int64], count: int) -> bytes:
     return bytes(ctypes.sizeof(kind) * count)
 

@@ -11,10 +11,11 @@ from ringcoll.kernels.operations import HALVES
 from ringcoll.runtime.agreement import with_agreement
 from ringcoll.runtime.binding import Plan
 from ringcoll.runtime.emulation import Emulation
-from ringcoll.runtime.lowering import MAX_FRAMES, StepTable
+from ringcoll.runtime.lowering import lower
 from ringcoll.runtime.memory import HostMemory
 from ringcoll.runtime.signature import RUNS_AS, Signature
 from ringcoll.runtime.staging import Staging
+from ringcoll.runtime.table import MAX_FRAMES, StepTable
 from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.schedule.model import bulk_allocation
 from ringcoll.selection import Decision, Selector
@@ -78,9 +79,9 @@ class Planner:
         with bulk_allocation():
             schedule = schedule_for(algorithm, collective, self._selector.topology, root, chunks)
             proof = prove(with_agreement(schedule, self._memory.hosts))
-            table = StepTable(
+            table = lower(
                 Staging(proof, self._memory.hosts, widens, bool(self._emulation)), self._rank, self._emulation
             )
-        if table.tag_count * MAX_FRAMES > self._tag_limit:
+        if table.record.tag_count * MAX_FRAMES > self._tag_limit:
             raise ScheduleError(f"{table.schedule.name}: two ranks exchange more messages than this MPI has tags for")
         return table

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from ringcoll.errors import ScheduleError
-from ringcoll.schedule.model import Schedule, bulk_allocation, grid_of
+from ringcoll.schedule.model import Schedule, bulk_allocation
 from ringcoll.schedule.program import Peer, Step
 from ringcoll.schedule.spans import Span
 
@@ -27,7 +27,7 @@ class Dataflow:
 
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
-        self.grid = grid_of(schedule)
+        self.grid = schedule.grid
         self.steps: list[Step] = [step for program in schedule.programs for step in program]
         self.first_step = list(accumulate(map(len, schedule.programs), initial=0))
         self.previous = array("i")  # by step: the one before it in its lane

@@ -37,7 +37,7 @@ class Schedule:
         return len(self.programs)
 
     @cached_property
-    def _grid(self) -> "Grid":
+    def grid(self) -> "Grid":
         return Grid(self)
 
 
@@ -72,10 +72,6 @@ class Grid:
     def name(self, cell: int) -> str:
         buffer, chunk = divmod(cell, self.chunks)
         return f"chunk {chunk}" if buffer == DATA else f"chunk {chunk} of scratch {buffer}"
-
-
-def grid_of(schedule: Schedule) -> Grid:
-    return schedule._grid
 
 
 def _spans(schedule: Schedule) -> set[Span]:

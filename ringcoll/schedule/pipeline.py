@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from ringcoll.schedule.model import Schedule, grid_of
+from ringcoll.schedule.model import Schedule
 from ringcoll.topology import Topology
 
 MOST_SLICES = 32
@@ -26,7 +26,7 @@ def pipeline_for(schedule: Schedule, topology: Topology, size_bytes: int) -> Pip
     slowest = min(topology.links, key=lambda link: (link.bytes_per_second, -link.latency_seconds))
     hops = 2 if max(slowest.source, slowest.target) >= topology.size else 1  # into a switch and out again
     in_flight = slowest.bytes_per_second * slowest.latency_seconds * hops
-    chunk_bytes = max(size_bytes / grid_of(schedule).chunks, 1)
+    chunk_bytes = max(size_bytes / schedule.grid.chunks, 1)
     steps = sum(map(len, schedule.programs)) or 1
     limit = min(MOST_SLICES, chunk_bytes / max(in_flight / _MOST_IN_FLIGHT, _LEAST_BYTES), _MOST_STEPS / steps)
     slices = 1 << max(int(limit).bit_length() - 1, 0)
