@@ -62,7 +62,7 @@ def read(path: Path) -> bytes | None:
 
 
 def _compile() -> bytes:
-    notice("compiling the kernels for this processor; this happens once and takes about 15 s")
+    notice("compiling the kernels for this processor; this happens once and takes about 20 s")
     paths = [str(_SOURCES.parent.parent), *filter(None, sys.path)]
     variables = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "NUMBA_DISABLE_JIT": "0"}
     command = [sys.executable, "-P", "-m", "ringcoll.kernels.build"]

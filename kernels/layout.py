@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, dataclass_transform
 LINE_BYTES = 128  # between words that different ranks write: processors fetch cache lines in pairs
 HISTORY = 64  # calls that a rank remembers; more than a rank that only sends can run ahead
 MEMO_ENTRIES = 256
-CONTROL_TAG, REGROUP_TAG, FIRST_DATA_TAG = range(3)
+# Open MPI sends the messages of MPI_Comm_create_group as ordinary ones, so that call needs a tag of its own.
+CONTROL_TAG, REGROUP_TAG, CREATE_TAG, FIRST_DATA_TAG = range(4)
 
 # Where an operand lives.
 INPUT, OUTPUT, FRAME = range(3)

@@ -3,6 +3,7 @@
 Importing this package neither starts MPI nor loads a compiler. Using `Communicator` does both.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -45,5 +46,7 @@ _LAZY = {
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'ringcoll' has no attribute {name!r}")
+    if sys.platform != "linux" and name in ("Communicator", "accelerate"):
+        raise RingcollError(f"ringcoll runs collectives on Linux only, not on {sys.platform}")
     globals()[name] = getattr(import_module(_LAZY[name]), name)
     return globals()[name]

@@ -3,12 +3,14 @@
 import pytest
 from launch import mpirun, on_ranks, succeeded
 
-CORE = ["test_values.py", "test_shapes.py", "test_communicator.py", "test_blocks.py", "test_rooted.py", "test_async.py"]
+ALL_REDUCE = ["test_values.py", "test_shapes.py", "test_communicator.py"]
+THE_REST = ["test_blocks.py", "test_rooted.py", "test_async.py"]
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4, 5, 8, 16])
 def test_collectives(ranks):
-    on_ranks(ranks, *CORE)
+    """On 16 ranks, the cluster tests run the rest."""
+    on_ranks(ranks, *ALL_REDUCE, *(THE_REST if ranks < 16 else []), seconds=600)
 
 
 @pytest.mark.parametrize("ranks", [2, 5])

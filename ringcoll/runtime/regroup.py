@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 
 from ringcoll.errors import CollectiveTimeout, PeerFailure
-from ringcoll.kernels.layout import REGROUP_TAG
+from ringcoll.kernels.layout import CREATE_TAG, REGROUP_TAG
 from ringcoll.runtime import mpi
 from ringcoll.runtime.mpi import MPI
 from ringcoll.runtime.team import Team
@@ -16,7 +16,7 @@ def subteam(team: Team, ranks: Sequence[int]) -> Team:
     whole = team.comm.Get_group()
     part = whole.Incl(ranks)
     try:
-        return team.part(team.comm.Create_group(part), ranks)
+        return team.part(team.comm.Create_group(part, CREATE_TAG), ranks)
     finally:
         part.Free()
         whole.Free()

@@ -16,6 +16,8 @@ from ringcoll.settings import timeout_from_environment
 from ringcoll.torch.group import RingcollGroup
 from ringcoll.torch.messages import Messages
 
+_CREATE_TAG = 32_749  # Open MPI sends Create_group's messages as ordinary ones, so keep clear of a program's usual tags
+
 
 def seconds_of(timeout: timedelta) -> float:
     """A group's timeout wins over RINGCOLL_TIMEOUT, unless it is left at PyTorch's default."""
@@ -56,7 +58,7 @@ def _sub_group(ranks: list[int], seconds: float) -> RingcollGroup:
         dist.group.WORLD.messages.meet(ranks, seconds)  # Create_group has no timeout
     whole = MPI.COMM_WORLD.Get_group()
     part = whole.Incl(ranks)
-    own = MPI.COMM_WORLD.Create_group(part)
+    own = MPI.COMM_WORLD.Create_group(part, _CREATE_TAG)
     part.Free()
     whole.Free()
     # RINGCOLL_TOPOLOGY describes the whole job.
