@@ -9,8 +9,8 @@ THE_REST = ["test_blocks.py", "test_rooted.py", "test_async.py"]
 
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4, 5, 8, 16])
 def test_collectives(ranks):
-    """On 16 ranks, the cluster tests run the rest."""
-    on_ranks(ranks, *ALL_REDUCE, *(THE_REST if ranks < 16 else []), seconds=600)
+    """On more than 5 ranks, the fabric and cluster tests run the rest."""
+    on_ranks(ranks, *ALL_REDUCE, *(THE_REST if ranks < 8 else []), seconds=600)
 
 
 @pytest.mark.parametrize("ranks", [2, 5])
@@ -18,9 +18,9 @@ def test_shared_arrays(ranks):
     on_ranks(ranks, "test_shared_arrays.py")
 
 
-@pytest.mark.parametrize("ranks", [2, 5])
-def test_disagreement(ranks):
-    on_ranks(ranks, "test_disagreement.py")
+def test_disagreement():
+    """`failures/` runs these on 4 ranks too."""
+    on_ranks(2, "test_disagreement.py")
 
 
 def test_fabrics():

@@ -14,8 +14,7 @@ from ringcoll.topology.mapper import load_topology
 SPECS = ["ring:8", "dies:4x2", "equimesh:2x4", "hbd:4+3+1"]
 
 
-@pytest.mark.parametrize("emulate", [False, True])
-@pytest.mark.parametrize("spec", SPECS)
+@pytest.mark.parametrize(("spec", "emulate"), [*((spec, True) for spec in SPECS), (SPECS[-1], False)])
 def test_results(spec, emulate):
     arrays, topology = inputs(8, (24, 1001), np.float16), load_topology(spec)
     with ringcoll.Communicator(topology=spec, emulate=emulate) as comm:

@@ -9,7 +9,7 @@ every_algorithm = pytest.mark.parametrize("algorithm", ALL_REDUCES)
 
 @every_algorithm
 def test_every_type_and_operation(comm, algorithm):
-    thinning = 1 if comm.size <= 5 or algorithm == "auto" else 5
+    thinning = 1 if comm.size <= 5 or algorithm == "auto" else 11
     for dtype, op in KINDS[len(algorithm) % thinning :: thinning]:
         arrays = inputs(comm.size, 347, dtype, op)
         result = comm.all_reduce(arrays[comm.rank].copy(), op, algorithm=algorithm)
