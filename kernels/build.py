@@ -18,9 +18,9 @@ from ringcoll.kernels.operations import KERNELS
 from ringcoll.kernels.target import target_machine
 
 
-def _optimise(module: Any, machine: Any, unroll: bool) -> None:
+def _optimise(module: Any, machine: Any) -> None:
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_unrolling = tuning.loop_vectorization = unroll
+    tuning.loop_unrolling = tuning.loop_vectorization = False  # the kernels are vector code already
     builder = llvm.create_pass_builder(machine, tuning)
     builder.getModulePassManager().run(module, builder)
 
@@ -50,14 +50,14 @@ def kernels(machine: Any, symbols: list[str], features: str) -> Any:
     for symbol in symbols:
         fold.define(source, symbol, native_halves=platform.machine() == "aarch64" or "+f16c" in features)
     module = llvm.parse_assembly(str(source))
-    _optimise(module, machine, unroll=False)
+    _optimise(module, machine)
     return module
 
 
 def main() -> None:
     machine, features = target_machine()
     module = _entries()
-    _optimise(module, machine, unroll=False)
+    _optimise(module, machine)
     module.link_in(kernels(machine, KERNELS, features))
     for function in module.functions:
         if function.is_declaration and function.name.lower().startswith(("numba", "nrt")):

@@ -173,13 +173,12 @@ class Engine:
             self.watch.end(state.call + 1 - failed, PeerFailure, reason)
             if self.trace:
                 self.trace.write()
-            self._release(plan if failed else None)
+            self._release(plan if failed and state.remote else None)
 
-    def _release(self, interrupted: Plan | None) -> None:
-        """After a failure, stray messages may still arrive, so the MPI communicator is never freed."""
-        stranded = bool(self.state.remote and interrupted)
-        if interrupted and stranded:
-            table = interrupted.table
+    def _release(self, stranded: Plan | None) -> None:
+        """`stranded` failed with MPI messages out. They may still arrive, so the communicator is never freed."""
+        if stranded:
+            table = stranded.table
             for index, request in enumerate(table.requests):
                 if request.pending and index % table.record.request_count < table.record.receive_count:
                     with suppress(MPI.Exception):

@@ -1,4 +1,7 @@
-"""What `auto` runs on real hosts when there is no tuning table. The rules go by causes, not by measured sizes."""
+"""What `auto` runs on real hosts when there is no tuning table.
+
+Each constant names a cause. Its value was measured on two cores, so other machines may gain from tuning.
+"""
 
 import math
 from typing import NamedTuple
