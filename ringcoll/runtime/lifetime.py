@@ -90,6 +90,8 @@ def _close_all(*_: object) -> None:
         _sweep()
         mpi.pause(start)
     _draining.clear()
+    if mpi.failed_ranks(MPI.COMM_WORLD):
+        mpi.finalize_without_launcher()
 
 
 @cache

@@ -5,6 +5,7 @@ import os
 import pickle
 import socket
 import time
+from contextlib import suppress
 from functools import cache
 from itertools import accumulate
 from typing import Any
@@ -77,6 +78,18 @@ def failed_ranks(comm: MPI.Comm) -> list[int]:
     failed.Free()
     whole.Free()
     return ranks
+
+
+def finalize_without_launcher() -> None:
+    """Keep MPI_Finalize from waiting for a rank that has died.
+
+    Under ULFM it has the survivors meet by themselves, and then once more through the launcher, which may still
+    count the dead rank and never answer. This sets Open MPI's `async_mpi_finalize`, which drops that second meeting.
+    It is only for after a death, as ranks that do not use ringcoll would go to the meeting alone.
+    """
+    if tolerates_faults():
+        with suppress(ValueError):  # a build that hides the variable
+            ctypes.c_bool.in_dll(ctypes.CDLL(MPI.__file__), "ompi_async_mpi_finalize").value = True
 
 
 def pause(since: float) -> None:

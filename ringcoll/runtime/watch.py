@@ -127,6 +127,7 @@ class Watch:
         self._check_agreement(reports)
         call = self.state.call
         if dead := [rank for rank in self.team.dead_ranks() if rank not in reports or not reports[rank].status.end]:
+            mpi.finalize_without_launcher()  # this rank may exit before MPI hears of the death
             raise PeerFailure(f"{self._subject()}: {self.team.name(dead)} died")
         if ended := {rank: report.status for rank, report in reports.items() if 0 < report.status.end <= call}:
             source = min(ended, key=lambda rank: ended[rank].reason.startswith(GAVE_UP))
