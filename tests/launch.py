@@ -41,6 +41,7 @@ def _launcher(python):
 def environment(python=sys.executable, **variables):
     clean = {name: value for name, value in os.environ.items() if not name.startswith("RINGCOLL_")}
     clean.pop("PYTHONDONTWRITEBYTECODE", None)  # or every rank of every launch compiles every module
+    clean.pop("PYTHONUNBUFFERED", None)  # or `print` writes word by word, and the ranks' lines mix
     path = f"{Path(python).parent}{os.pathsep}{os.environ['PATH']}"
     return clean | {"PATH": path, "OPENBLAS_NUM_THREADS": "1"} | {k: str(v) for k, v in variables.items()}
 
