@@ -23,7 +23,6 @@ from ringcoll.kernels.records import entry_at, lane_at, plan_at, step_at, table_
 from ringcoll.kernels.steps import cursors_of, fire, is_ready, open_slice
 
 _CHECK_NS = 50_000_000  # how often a waiting call lets Python look at signals, peers and the deadline
-_POLL_NS = 200_000  # how long a wait on shared memory goes before it lets MPI progress
 _FIRST_YIELDS = 4  # most waits for a turn on the core end within these, with no look at the clock
 _LONGEST_SLEEP_NS = 1_000_000
 _SLEEP_SHARE = 16  # a sleep is this fraction of the wait so far, which bounds the time that it adds
@@ -144,7 +143,7 @@ def drive(state: Any) -> bool:
         if now - entered > _CHECK_NS or state.mpi_error or _is_doomed(state):
             return False
         waited = now - state.idle_since_ns
-        if state.may_poll and (waited > _POLL_NS or state.remote):
+        if state.may_poll and (waited > state.poll_ns or state.remote):
             has_notice(state)
         if waited < state.yield_ns:
             sched_yield()

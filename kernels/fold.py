@@ -18,15 +18,14 @@ from numba.core import cgutils
 
 from ringcoll.kernels import halves
 from ringcoll.kernels.halves import like, splat
-from ringcoll.kernels.layout import Argument
-from ringcoll.kernels.machine import INT, WORD
+from ringcoll.kernels.layout import CACHE_LINE_BYTES, Argument
+from ringcoll.kernels.machine import INT, WORD, emit_prefetch
 from ringcoll.kernels.operations import COMPLEXES, HALVES, INTEGERS
 
 # Bytes of accumulator for each turn of the main loop, and of the loops that finish the tail.
 # More would spill registers on AVX2; fewer would expose the cost of looping over the operands.
 BLOCK_BYTES = (256, 32)
 PREFETCH_BYTES = 1024  # covers the latency of memory, and crosses the page ends at which the processor stops
-_CACHE_LINE_BYTES = 64
 
 
 def _shuffle(b: Any, first: Any, second: Any, pick: Callable[[int], int]) -> Any:
@@ -102,12 +101,8 @@ class _Kernel:
 
     def _read(self, operand: Any, index: Any, vector: Any) -> Any:
         b, pointer = self.b, self._pointer(operand, index, vector)
-        byte_pointer = ir.IntType(8).as_pointer()
-        signature = ir.FunctionType(ir.VoidType(), [byte_pointer, INT, INT, INT])
-        prefetch = cgutils.get_or_insert_function(b.module, signature, "llvm.prefetch.p0")
-        for line in range(vector.count * self._scalar_bytes(vector) // _CACHE_LINE_BYTES):
-            ahead = b.add(b.ptrtoint(pointer, WORD), WORD(PREFETCH_BYTES + line * _CACHE_LINE_BYTES))
-            b.call(prefetch, [b.inttoptr(ahead, byte_pointer), INT(0), INT(3), INT(1)])  # data, to read and keep
+        for line in range(vector.count * self._scalar_bytes(vector) // CACHE_LINE_BYTES):
+            emit_prefetch(b, b.add(b.ptrtoint(pointer, WORD), WORD(PREFETCH_BYTES + line * CACHE_LINE_BYTES)))
         return b.load(pointer, align=1)
 
     def _load(self, operand: Any, index: Any, lanes: int) -> Any:

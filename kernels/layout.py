@@ -6,7 +6,8 @@ Every field is a 64-bit integer. A field called after a record, or in the plural
 import ctypes
 from typing import TYPE_CHECKING, Any, dataclass_transform
 
-LINE_BYTES = 128  # between words that different ranks write: processors fetch cache lines in pairs
+CACHE_LINE_BYTES = 64
+LINE_BYTES = 2 * CACHE_LINE_BYTES  # between words that different ranks write: processors fetch cache lines in pairs
 HISTORY = 64  # calls that a rank remembers; more than a rank that only sends can run ahead
 MEMO_ENTRIES = 256
 # Open MPI sends the messages of MPI_Comm_create_group as ordinary ones, so that call needs a tag of its own.
@@ -165,6 +166,7 @@ class Plan(Record):
     divisor: int
     brief: int  # so short that releasing the interpreter's lock would cost more than it gives
     lends: int  # the call is large enough for a saved copy to outweigh a last wait
+    cold_bytes: int  # arrays of this size do not stay in this rank's share of the cache
     slowdown: int = 0  # stretches the times of emulated links
 
 
@@ -257,6 +259,7 @@ class State(Record):
     copy: int = 0
     spins: int = 0
     yield_ns: int = 0
+    poll_ns: int = 0
     events: int = 0
     event_count: int = 0
     event_limit: int = 0  # zero unless tracing

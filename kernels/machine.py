@@ -11,6 +11,8 @@ from numba import from_dtype, njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from ringcoll.kernels.layout import CACHE_LINE_BYTES
+
 WORD = ir.IntType(64)
 INT = ir.IntType(32)
 
@@ -69,6 +71,56 @@ def compare_and_swap(_: Any, address: Any, expected: Any, value: Any) -> Any:
         return builder.extract_value(outcome, 1)
 
     return types.boolean(types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def fence(_: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), emit
+
+
+def emit_prefetch(builder: Any, address: Any, to_write: bool = False) -> None:
+    """Fetch a line of data, to keep. Any address will do, as this never faults."""
+    pointer = ir.IntType(8).as_pointer()
+    signature = ir.FunctionType(ir.VoidType(), [pointer, INT, INT, INT])
+    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    builder.call(function, [builder.inttoptr(address, pointer), INT(int(to_write)), INT(3), INT(1)])
+
+
+def _prefetcher(to_write: bool) -> Any:
+    @intrinsic
+    def fetch(_: Any, address: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            emit_prefetch(builder, values[0], to_write)
+
+        return types.void(types.int64), emit
+
+    return fetch
+
+
+prefetch, prefetch_to_write = _prefetcher(to_write=False), _prefetcher(to_write=True)
+
+
+def _line_mover(past_cache: bool) -> Any:
+    """Make `move(target, source)`, which fills the cache line that starts at `target`."""
+
+    @intrinsic
+    def move(_: Any, target: Any, source: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            line = ir.VectorType(WORD, CACHE_LINE_BYTES // 8).as_pointer()
+            to, at = (builder.inttoptr(value, line) for value in values)
+            store = builder.store(builder.load(at, align=1), to, align=CACHE_LINE_BYTES)
+            if past_cache:
+                store.set_metadata("nontemporal", builder.module.add_metadata([INT(1)]))
+
+        return types.void(types.int64, types.int64), emit
+
+    return move
+
+
+copy_line, stream_line = _line_mover(past_cache=False), _line_mover(past_cache=True)
 
 
 @intrinsic

@@ -2,15 +2,10 @@
 
 from typing import Any
 
-from ringcoll.kernels.layout import (
-    FLAG,
-    FRAME,
-    INPUT,
-    LANE,
-    NO_REQUEST,
-)
+from ringcoll.kernels.copies import copy_large
+from ringcoll.kernels.layout import FLAG, FRAME, INPUT, LANE, NO_REQUEST
 from ringcoll.kernels.loans import apply_loans
-from ringcoll.kernels.machine import call, compiled, load_acquire, memcpy, now_ns, store_release, words
+from ringcoll.kernels.machine import call, compiled, load_acquire, now_ns, store_release, words
 from ringcoll.kernels.messages import is_complete, post_receives, post_send
 from ringcoll.kernels.records import (
     argument_at,
@@ -27,7 +22,7 @@ from ringcoll.kernels.records import (
     wait_at,
 )
 
-_LIBRARY_COPY_BYTES = 8 << 10  # from here the C library wins, as it need not fetch the lines that it overwrites
+_LARGE_COPY_BYTES = 8 << 10  # from here the C library wins, as it need not fetch the lines that it overwrites
 
 
 @compiled
@@ -88,10 +83,10 @@ def _run_move(state: Any, plan: Any, table: Any, number: int, move: Any) -> None
     size = count * plan.item_bytes << move.widening
     if move.sources > 1 or move.finishes:
         call(plan.fold, (table.arguments, move.sources, targets, count, move.finishes * plan.divisor))
-    elif targets > 1 or (size < _LIBRARY_COPY_BYTES and source != target):
+    elif targets > 1 or (size < _LARGE_COPY_BYTES and source != target):
         call(state.copy, (table.arguments, 1, targets, size, 0))
     elif source != target:
-        memcpy(target, source, size)
+        copy_large(state, plan, target, source, size)
 
 
 @compiled

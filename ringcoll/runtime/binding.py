@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import sys
 import weakref
 from collections.abc import Callable
 
@@ -24,6 +25,7 @@ _HEADER_BYTES = ctypes.sizeof(layout.Header)
 _VECTOR_BYTES = 64
 _PACKED_BYTES = 512  # up to here a slot starts in its flag's cache line; beyond, alignment is worth more
 _BRIEF_BYTES = 64 << 10
+_ARRAYS_SHARE = 0.5  # of the cache; staging and the rest of the program take the remainder
 
 
 def _round_up(sizes: np.ndarray, unit: int) -> np.ndarray:
@@ -88,6 +90,7 @@ class Plan:
             divisor=table.schedule.size,
             lends=total_bytes >= LENDING_BYTES and not slicing.lane_window,
             brief=total_bytes <= _BRIEF_BYTES and not slicing.lane_window,
+            cold_bytes=int(min(memory.cache_bytes * _ARRAYS_SHARE, sys.maxsize)),
         )
         self.address = ctypes.addressof(self.record)
         _living[self.address] = self

@@ -1,6 +1,7 @@
-"""How much processor time this process can get."""
+"""How much processor time and cache this process can get."""
 
 import math
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,3 +25,13 @@ def quota_cores(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/p
                 if quota > 0:
                     least = min(least, quota / period)
     return least
+
+
+def cache_share_bytes(cpus: frozenset[int], ranks: int, root: Path = Path("/sys/devices/system/cpu")) -> float:
+    """This process's part of its largest cache, with `ranks` spread over `cpus`. Infinity if Linux does not say."""
+    with suppress(OSError, ValueError):
+        folders = (root / f"cpu{min(os.sched_getaffinity(0))}" / "cache").glob("index*")
+        size, folder = max((int((folder / "size").read_text().strip("K\n")) << 10, folder) for folder in folders)
+        sharers = int((folder / "shared_cpu_map").read_text().replace(",", ""), 16)
+        return size / max(1, ranks * sum(sharers >> cpu & 1 for cpu in cpus) / len(cpus))
+    return math.inf

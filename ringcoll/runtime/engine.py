@@ -25,6 +25,7 @@ from ringcoll.runtime.watch import Watch
 _SPINS = 2000  # about 50 us: longer than a peer's slice takes, and short if the peer has lost its core
 _YIELD_NS = 20_000_000  # a sleeper wakes late, so sleep only once the wait dwarfs that
 _THROTTLED_YIELD_NS = 100_000  # under a quota, yielding spends the time that the working ranks need
+_POLL_NS = 200_000  # how long a wait on shared memory goes before it lets MPI progress, for each rank of a core
 
 _MPI_SCRATCH_BYTES = 128  # a flag and the largest MPI_Status
 
@@ -72,6 +73,7 @@ class Engine:
             copy=address_of(COPY_KERNEL),
             spins=0 if crowded else _SPINS // 10 if remote else _SPINS,
             yield_ns=_THROTTLED_YIELD_NS if crowded and own.quota_cores < len(own.cpus) else _YIELD_NS,
+            poll_ns=int(_POLL_NS * max(team.crowding[team.rank], 1)),
             chain=team.token,
             remote=remote,
             may_poll=True,

@@ -116,6 +116,7 @@ class HostMemory:
             mapping = mmap.mmap(-1, self._size(), mmap.MAP_PRIVATE)
         numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
         self.hosts = [numbers[name] for name in names]
+        self.cache_bytes = team.cache_bytes()
         self.mapping = mapping
         self.address = address_of_mapping(mapping)
         self.alarm = ctypes.c_int64.from_address(self.address)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ringcoll.errors import MismatchError, name_ranks
 from ringcoll.runtime import mpi
-from ringcoll.runtime.cores import quota_cores
+from ringcoll.runtime.cores import cache_share_bytes, quota_cores
 from ringcoll.runtime.mpi import MPI
 
 # A launcher's count of its ranks on this host. It sees the ranks outside a sub-communicator too.
@@ -96,6 +96,11 @@ class Team:
     @property
     def hosts(self) -> list[str]:
         return [member.host for member in self.members]
+
+    def cache_bytes(self) -> float:
+        """This rank's share of the last cache, which the team's other ranks on its machine fill too."""
+        near = [member for member in self.members if member.machine == self.members[self.rank].machine]
+        return cache_share_bytes(frozenset().union(*(member.cpus for member in near)), len(near))
 
     def dead_ranks(self) -> list[int]:
         """The ranks whose processes this one can see to be gone, or that MPI knows to be."""

@@ -40,6 +40,6 @@ class Selector:
         if paced:
             return Slicing(max(size, 1), *pipeline_for(schedule, self.topology, size))
         return Slicing(
-            slice_bytes or rules.slice_bytes(schedule.name, size, self.shape),
+            slice_bytes or rules.slice_bytes(schedule.collective, schedule.name, size, self.shape),
             rules.window(self.shape),
         )

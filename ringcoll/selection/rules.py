@@ -11,8 +11,8 @@ LENDING_BYTES = 32 * KIB  # from here, reading a shared array in place saves mor
 _ONE_SHOT_BYTES = 32 * KIB  # all ranks' inputs together: while they fit the first cache, one wait beats fewer bytes
 _WAIT_BYTES = 16 * KIB  # what a core folds in the time that a crowded rank needs to get its turn
 _MESSAGE_BYTES = 16 * KIB  # what a network carries in the time that one more message costs
-_CORE_SLICE_BYTES = 256 * KIB  # a slice and its slots stay in a core's own cache
-_SHARED_SLICE_BYTES = 512 * KIB  # ranks that take turns lose that cache anyway, so fewer turns count for more
+_CORE_SLICE_BYTES = 128 * KIB  # a slice stays in a core's own cache from its first pass to its last
+_SHARED_SLICE_BYTES = 1024 * KIB  # ranks that take turns lose that cache anyway, so fewer turns count for more
 
 
 class Shape(NamedTuple):
@@ -68,13 +68,16 @@ def _between_hosts(collective: str, size: int, shape: Shape) -> str:
     return "tree" if collective in ("broadcast", "reduce") else "halving"
 
 
-def slice_bytes(algorithm: str, size: int, shape: Shape) -> int:
+def slice_bytes(collective: str, algorithm: str, size: int, shape: Shape) -> int:
     """The bytes of the whole buffer that go through a schedule at a time."""
     if algorithm == "chain":
-        return min(max(size // 4, _CORE_SLICE_BYTES // 2), _SHARED_SLICE_BYTES)  # enough to keep its hops busy
+        return min(max(size // 4, _CORE_SLICE_BYTES), _SHARED_SLICE_BYTES)  # enough to keep its hops busy
     if shape.crowding > 1 or shape.hosts > 1:
-        return 2 * _SHARED_SLICE_BYTES
-    return max(_CORE_SLICE_BYTES, _WAIT_BYTES * shape.ranks)
+        return _SHARED_SLICE_BYTES
+    if collective == "broadcast":  # the others are idle until the root has copied the first slice
+        return min(max(size // 8, 2 * _WAIT_BYTES), 2 * _CORE_SLICE_BYTES)
+    passes_once = collective in ("all_gather", "all_to_all")
+    return max(_CORE_SLICE_BYTES * (2 if passes_once else 1), _WAIT_BYTES * shape.ranks)
 
 
 def window(shape: Shape) -> int:

@@ -92,3 +92,23 @@ def test_bad_counts_and_shapes(comm):
     ]:
         with pytest.raises(error, match=text):
             call()
+
+
+@pytest.mark.parametrize("shift", [0, 1, 63])
+def test_copies_past_the_cache_reach_every_byte_and_no_other(transport, monkeypatch, shift):
+    monkeypatch.setattr("ringcoll.runtime.team.cache_share_bytes", lambda *_: 0)
+    with ringcoll.Communicator() as comm:
+        n, r = comm.size, comm.rank
+        arrays = inputs(n, (n, 70_001 + shift), np.uint8)
+        for call, expected in [
+            (lambda out: comm.all_reduce(arrays[r], out=out), reduced(arrays)),
+            (lambda out: comm.all_reduce(out), reduced(arrays)),
+            (lambda out: comm.all_gather(arrays[r, :1], out=out), arrays[:, 0]),
+            (lambda out: comm.all_to_all(arrays[r], out=out), arrays[:, r]),
+            (lambda out: comm.broadcast(out, n - 1), arrays[-1]),
+        ]:
+            whole = np.full(expected.size + 128 + shift, 0xAB, np.uint8)
+            out = whole[64 + shift : -64].reshape(expected.shape)
+            out[...] = arrays[r]
+            assert_equal(call(out), expected)
+            assert (whole[: 64 + shift] == 0xAB).all() and (whole[-64:] == 0xAB).all()
