@@ -16,7 +16,8 @@ import ml_dtypes  # noqa: F401  (gives NumPy the name "bfloat16")
 import numpy as np
 from numba import njit
 
-from ringcoll.kernels.cache import address_of, entry
+from ringcoll.kernels.cache import address_of
+from ringcoll.kernels.callables import entry
 from ringcoll.kernels.layout import State
 from ringcoll.kernels.machine import load_acquire, pause, sched_yield, store_release
 from ringcoll.kernels.operations import TYPES, kernel_for, operations_of
@@ -70,11 +71,10 @@ def hand_over_seconds(cores: tuple[int, int], block_bytes: int, turns: int) -> f
 
 
 def empty_call_seconds() -> float:
-    """A method that calls the compiled entry, which declines at once."""
-    state = State(gate=1, false=id(False))
-    state.memos = ctypes.addressof(state)
-    quick = entry("quick", ctypes.addressof(state))
-    return best_seconds(lambda: quick(None, None), 200_000)
+    """A call of a compiled entry that declines at once."""
+    state = State(busy=1, false=id(False))
+    run = entry("run", ctypes.addressof(state))
+    return best_seconds(run, 200_000)
 
 
 def fold_seconds(arrays: np.ndarray, element: str, operation: str, target: int) -> float:

@@ -1,13 +1,12 @@
 """Loads the compiled code, and has it compiled first if this host has no good copy."""
 
-import ctypes
 import fcntl
 import hashlib
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -112,31 +111,3 @@ def _engine() -> Any:
 def address_of(symbol: str) -> int:
     """The address of a compiled entry or kernel."""
     return _engine().get_function_address(symbol)
-
-
-class _MethodDefinition(ctypes.Structure):
-    """CPython's PyMethodDef."""
-
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
-
-
-_METH_FASTCALL = 0x80
-
-
-@cache
-def _definition(symbol: str) -> _MethodDefinition:
-    return _MethodDefinition(symbol.encode(), address_of(symbol), _METH_FASTCALL, None)
-
-
-def entry(symbol: str, state_address: int) -> Callable[..., Any]:
-    """A function of `entries.py` as a built-in function that is bound to one state."""
-    if object.__basicsize__ != 16:  # the entries read object headers, and count on the interpreter's lock
-        raise RingcollError("ringcoll needs a standard 64-bit build of CPython, not a free-threaded or 32-bit one")
-    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    create = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
-    return create(ctypes.addressof(_definition(symbol)), state_address, None)

@@ -1,137 +1,134 @@
 """The functions that Python calls.
 
-`quick` is a built-in function of CPython. It reads its arguments where they lie, and if an earlier
-call with the same arrays' types and shapes and the same other arguments left a plan, it runs that.
-So a repeated call costs one Python frame and no argument checks.
+`method` stands in for a Python method. It reads its arguments where they lie, and if an earlier call with
+the same key left a memo, it runs that plan. So a repeated call costs no Python frame and no argument checks.
 """
 
 from typing import Any
 
 from ringcoll.kernels.executor import begin, drive, spin
-from ringcoll.kernels.layout import MEMO_ENTRIES, Record
-from ringcoll.kernels.machine import compiled, external, mix, rows, words
-from ringcoll.kernels.records import memo_at, plan_at, state_at
-
-
-class _Array(Record):
-    """The start of NumPy's PyArrayObject, which is part of its C ABI."""
-
-    references: int
-    type: int
-    data: int
-    dimensions: int  # a C int, and padding
-    shape: int
-    strides: int
-    base: int
-    dtype: int
-    flags: int  # a C int, and padding
-
-
-_array_at = rows(_Array)
-_C_CONTIGUOUS, _WRITEABLE = 0x1, 0x400
-_C_INT = 0xFFFFFFFF
-_SEED = 0x1B873593CC9E2D51
-
-_as_address = external("PyLong_AsVoidPtr", 1)
-_from_word = external("PyLong_FromLong", 1)
-_keep = external("Py_IncRef", 1)
-_call_python = external("PyObject_CallNoArgs", 1)
-_release_interpreter = external("PyEval_SaveThread", 0)
-_acquire_interpreter = external("PyEval_RestoreThread", 1)
-
-
-@compiled
-def _describe(state: Any, key: int, address: int, flags: int) -> int:
-    """Mix an array's type and shape into the key. Gives zero unless it is a plain array with these flags."""
-    array = _array_at(address, 0)
-    if key == 0 or array.type != state.array_type or array.flags & flags != flags:
-        return 0
-    key = mix(key, array.dtype)
-    for axis in range(array.dimensions & _C_INT):
-        key = mix(key, words(array.shape)[axis] + 1)
-    return key
-
-
-@compiled
-def _key(state: Any, arguments: Any, count: int) -> int:
-    """Hash `(x, out, *rest)`. The rest count by identity, so Python keeps them alive beside the memo."""
-    source, target = arguments[0], arguments[1]
-    key = _SEED
-    for index in range(2, count):
-        key = mix(key, arguments[index])
-    if target == state.none:
-        return _describe(state, key, source, _C_CONTIGUOUS | _WRITEABLE)
-    return _describe(state, _describe(state, key, source, _C_CONTIGUOUS), target, _C_CONTIGUOUS | _WRITEABLE)
-
-
-@compiled
-def _data(array: int) -> int:
-    return _array_at(array, 0).data
+from ringcoll.kernels.keys import key_of
+from ringcoll.kernels.layout import FIRST, FRESH, MEMO_SETS, MEMO_WAYS, NO_ARRAY, SECOND
+from ringcoll.kernels.machine import compiled, words
+from ringcoll.kernels.objects import (
+    acquire_interpreter,
+    as_address,
+    bind,
+    call_alone,
+    call_with,
+    data_of,
+    drop,
+    from_word,
+    keep,
+    release_interpreter,
+)
+from ringcoll.kernels.records import memo_at, method_at, plan_at, state_at
 
 
 @compiled
 def _answer(state: Any, value: bool) -> int:
     result = state.true if value else state.false
-    _keep(result)
+    keep(result)
     return result
 
 
 @compiled
 def _drive_unlocked(state: Any) -> bool:
-    thread = _release_interpreter()
+    thread = release_interpreter()
     done = drive(state)
-    _acquire_interpreter(thread)
+    acquire_interpreter(thread)
     return done
 
 
 @compiled
-def _run(state: Any, plan: int, source: int, target: int) -> int:
-    """Run a whole call. Returns True for Python, or null with the supervisor's exception set.
+def _run(state: Any, plan: int, source: int, target: int) -> bool:
+    """Run a whole call. Returns False with the supervisor's exception set if it fails.
 
     `busy` changes only under the interpreter's lock, which is what keeps a second thread out.
     """
     state.busy = 1
-    if begin(state, plan, source, target) and ((plan_at(plan, 0).brief and spin(state)) or _drive_unlocked(state)):
-        result = _answer(state, True)
-    else:
-        result = _call_python(state.supervisor)
-        state.ended |= result == 0
+    done = begin(state, plan, source, target) and ((plan_at(plan, 0).brief and spin(state)) or _drive_unlocked(state))
+    if not done:
+        outcome = call_alone(state.supervisor)
+        drop(outcome)
+        done = outcome != 0
+        state.ended |= not done
     state.busy = 0
+    return done
+
+
+@compiled
+def _pick(which: int, first: int, second: int, fresh: int) -> int:
+    return first if which == FIRST else second if which == SECOND else fresh
+
+
+@compiled
+def _repeat(state: Any, memo: Any, first: int, second: int) -> int:
+    if memo.result == FRESH:
+        state.busy = 1  # allocating may let another thread run
+        result = call_alone(memo.allocate)
+        state.busy = 0
+        if not result:
+            return 0
+    else:
+        result = _pick(memo.result, first, second, state.none)
+        keep(result)
+    source = 0 if memo.source == NO_ARRAY else data_of(_pick(memo.source, first, second, result)) + memo.source_offset
+    target = 0 if memo.target == NO_ARRAY else data_of(_pick(memo.target, first, second, result)) + memo.target_offset
+    counter = words(memo.counter)
+    if _run(state, memo.plan, source, target):
+        counter[0] += 1
+        return result
+    drop(result)
+    return 0
+
+
+@compiled
+def _bind_new(function: int, value: int) -> int:
+    """Takes over both references. Null, which carries an exception, is passed on."""
+    bound = bind(function, value) if function and value else 0
+    drop(function)
+    drop(value)
+    return bound
+
+
+def method(record: int, owner: int, vector: int, count: int, names: int) -> int:
+    """Call a `Method` of `owner`: by its memo, else through Python, which may leave one."""
+    own = method_at(record, 0)
+    view, key = words(owner + own.state_offset)[0], 0
+    if view:
+        state = state_at(data_of(view), 0)
+        if not (state.gate or state.busy or state.ended):
+            key, first, second = key_of(state, own, vector, count, names)
+            for way in range(MEMO_WAYS if key else 0):
+                memo = memo_at(state.memos, (key & MEMO_SETS - 1) * MEMO_WAYS + way)
+                if memo.key == key:
+                    if memo.plan:
+                        return _repeat(state, memo, first, second)
+                    key = 0
+                    break
+    function = own.learner if key else own.function
+    keep(function)
+    keep(owner)
+    bound = _bind_new(_bind_new(function, from_word(key)) if key else function, owner)
+    result = call_with(bound, vector, count, names) if bound else 0
+    drop(bound)
     return result
-
-
-def quick(owner: int, vector: int, count: int) -> int:
-    """Run `(x, out, *rest)` by its memo. Returns False, and does nothing, if it has none."""
-    state, arguments = state_at(_as_address(owner), 0), words(vector)
-    key = 0 if state.gate or state.busy or state.ended else _key(state, arguments, count)
-    memo = memo_at(state.memos, key & MEMO_ENTRIES - 1)
-    if key != 0 and memo.key == key:
-        plan = plan_at(memo.plan, 0)
-        source = _data(arguments[0])
-        target = source if arguments[1] == state.none else _data(arguments[1])
-        apart = target >= source + plan.input_bytes or source >= target + plan.output_bytes
-        if apart or target - source == plan.alias_offset:
-            return _run(state, memo.plan, source, target)
-    return _answer(state, False)
-
-
-def key_of(owner: int, vector: int, count: int) -> int:
-    """The key that `quick` looks up for the same arguments."""
-    return _from_word(_key(state_at(_as_address(owner), 0), words(vector), count))
 
 
 def run(owner: int, vector: int, count: int) -> int:
     """Run `(plan's address, input, output)`, all checked by the caller. Returns False if no call may start."""
-    state, arguments = state_at(_as_address(owner), 0), words(vector)
+    state, arguments = state_at(as_address(owner), 0), words(vector)
     if state.busy or state.ended:
         return _answer(state, False)
-    return _run(state, _as_address(arguments[0]), _data(arguments[1]), _data(arguments[2]))
+    done = _run(state, as_address(arguments[0]), data_of(arguments[1]), data_of(arguments[2]))
+    return _answer(state, True) if done else 0
 
 
 def resume(owner: int, vector: int, count: int) -> int:
     """Go on with a stalled call for a while. Returns whether it is done."""
-    state = state_at(_as_address(owner), 0)
+    state = state_at(as_address(owner), 0)
     return _answer(state, _drive_unlocked(state))
 
 
-ENTRIES = (quick, key_of, run, resume)
+ENTRIES = (method, run, resume)

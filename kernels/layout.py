@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, dataclass_transform
 CACHE_LINE_BYTES = 64
 LINE_BYTES = 2 * CACHE_LINE_BYTES  # between words that different ranks write: processors fetch cache lines in pairs
 HISTORY = 64  # calls that a rank remembers; more than a rank that only sends can run ahead
-MEMO_ENTRIES = 256
+MEMO_SETS, MEMO_WAYS = 128, 4  # with one way, two calls in a loop would often evict each other
+METHODS = 32  # that can be compiled
 # Open MPI sends the messages of MPI_Comm_create_group as ordinary ones, so that call needs a tag of its own.
 CONTROL_TAG, REGROUP_TAG, CREATE_TAG, FIRST_DATA_TAG = range(4)
 
@@ -20,6 +21,8 @@ LANE, FLAG, MESSAGE = range(3)
 # Which part of a shared array may stand in for a move's slot. The last marks the move that a reader
 # has already made, where the input was lent for the result.
 LENDS_NOTHING, LENDS_INPUT, LENDS_INPUT_IF_APART, LENDS_INPUT_FOR_RESULT, LENDS_OUTPUT, RECEIVES_IN_PLACE = range(6)
+# An array of a repeated call: one of its two buffers, or one that it makes for the result.
+FIRST, SECOND, FRESH, NO_ARRAY = range(4)
 NO_REQUEST = NO_REGION = -1
 
 
@@ -233,16 +236,41 @@ class Event(Record):
 
 
 class Memo(Record):
+    """How to repeat the calls that have one key. Without a plan, it says that they need Python."""
+
     key: int
-    plan: int
+    plan: int = 0
+    source: int = 0
+    source_offset: int = 0
+    target: int = 0
+    target_offset: int = 0
+    result: int = 0
+    allocate: int = 0  # the Python function that makes a fresh result
+    counter: int = 0  # the address of a count of the repeats
+
+
+class Method(Record):
+    """A Python method that has a compiled one in its place."""
+
+    state_offset: int  # where its owner keeps an array that lies over the `State`
+    function: int
+    learner: int  # takes a key and then the function's arguments, and may leave a memo
+    positional_buffers: int
+    first_name: int = 0  # the interned names of the buffers
+    second_name: int = 0
 
 
 class State(Record):
-    gate: int = 0  # while this is not zero, the quick entry declines every call
+    gate: int = 0  # while this is not zero, every call goes through Python
     busy: int = 0
     ended: int = 0  # the communicator has failed or closed
     memos: int = 0
     array_type: int = 0
+    integer_types: int = 0  # this list and the next end in zero
+    constant_types: int = 0
+    list_type: int = 0
+    tuple_type: int = 0
+    tuple_header_bytes: int = 0
     none: int = 0
     true: int = 0
     false: int = 0

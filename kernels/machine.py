@@ -15,6 +15,7 @@ from ringcoll.kernels.layout import CACHE_LINE_BYTES
 
 WORD = ir.IntType(64)
 INT = ir.IntType(32)
+C_INT = 0xFFFFFFFF  # the part of a word that a C int takes
 
 # The code is saved and run without Numba, so it may neither allocate nor raise.
 OPTIONS = {"error_model": "numpy", "_nrt": False}
@@ -162,7 +163,9 @@ def call(_: Any, function: Any, arguments: Any) -> Any:
 
 
 @intrinsic
-def _two_words(_: Any) -> Any:
+def two_words(_: Any) -> Any:
+    """The address of room on the stack."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.ptrtoint(cgutils.alloca_once(builder, WORD, size=2), WORD)
 
@@ -185,7 +188,7 @@ _NS_PER_SECOND = 10**9
 @compiled
 def now_ns() -> int:
     """The clock of `time.monotonic_ns`."""
-    time = _two_words()
+    time = two_words()
     _clock_gettime(_CLOCK_MONOTONIC, time)
     return words(time)[0] * _NS_PER_SECOND + words(time)[1]
 
@@ -193,7 +196,7 @@ def now_ns() -> int:
 @compiled
 def sleep_ns(duration: int) -> None:
     """Sleep for less than a second."""
-    time = _two_words()
+    time = two_words()
     words(time)[0] = 0
     words(time)[1] = duration
     _nanosleep(time, 0)

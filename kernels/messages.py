@@ -3,12 +3,11 @@
 from typing import Any
 
 from ringcoll.kernels.layout import CONTROL_TAG, FIRST_DATA_TAG, HISTORY
-from ringcoll.kernels.machine import call, compiled, words
+from ringcoll.kernels.machine import C_INT, call, compiled, words
 from ringcoll.kernels.records import header_of, region_at, request_at, stamp_of, transfer_at
 
 # A rank that only sends makes every so many slices synchronous, so it cannot outrun its history.
 _RUN_AHEAD = HISTORY // 4
-_C_INT = 0xFFFFFFFF
 _STATUS_OFFSET = 8
 
 
@@ -49,7 +48,7 @@ def is_complete(state: Any, plan: Any, table: Any, number: int, request: int) ->
     record = request_at(address, 0)
     if record.pending and not state.mpi_error:
         state.mpi_error = call(state.test, (address, state.flag, state.flag + _STATUS_OFFSET))
-        if words(state.flag)[0] & _C_INT and not state.mpi_error:
+        if words(state.flag)[0] & C_INT and not state.mpi_error:
             record.pending = 0
     return not record.pending
 
@@ -59,4 +58,4 @@ def has_notice(state: Any) -> bool:
     """Whether a control message waits. Asking also lets MPI progress, the user's messages included."""
     status = state.flag + _STATUS_OFFSET
     error = call(state.iprobe, (state.any_source, CONTROL_TAG, state.comm, state.flag, status))
-    return error != 0 or words(state.flag)[0] & _C_INT != 0
+    return error != 0 or words(state.flag)[0] & C_INT != 0

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -150,13 +151,15 @@ def counts_to_share(size: int, x: Any, out: Any, send_counts: Counts, recv_count
             raise ValueError("out overlaps x, and with counts the blocks move; pass a separate array")
     else:
         rows = -1
-    own = np.array([[*sent, *expected, rows, math.prod(source.shape[1:])]])
-    return all_gather(0, size, own, None, None)._replace(name="all_to_all with counts")
+    own = np.array([*sent, *expected, rows, math.prod(source.shape[1:])], np.int64)
+    everyones = np.empty((size, len(own)), np.int64)
+    return Call("all_to_all with counts", own, everyones, everyones, ((len(own),) * size,))
 
 
-def uneven_all_to_all(rank: int, x: Any, out: Any, shared: np.ndarray) -> Call:
-    """The second half. All ranks see the same counts, so all raise alike."""
-    size = len(shared)
+@lru_cache(maxsize=16)
+def _agreed_blocks(size: int, packed: bytes) -> tuple[tuple[tuple[int, ...], ...], list[int]]:
+    """The elements that each rank sends to each, and the rows that each receives."""
+    shared = np.frombuffer(packed, np.int64).reshape(size, -1)
     sent, expected, rows, widths = shared[:, :size], shared[:, size:-2].T, shared[:, -2], shared[:, -1]
     problems = [
         *(
@@ -174,9 +177,14 @@ def uneven_all_to_all(rank: int, x: Any, out: Any, shared: np.ndarray) -> Call:
     ]
     if problems:
         raise MismatchError("\n  ".join(["all_to_all: ranks disagree on counts", *problems[:8]]))
+    return tuple(map(tuple, (sent * widths[0]).tolist())), sent.sum(axis=0).tolist()
+
+
+def uneven_all_to_all(rank: int, x: Any, out: Any, shared: np.ndarray) -> Call:
+    """The second half. All ranks see the same counts, so all raise alike."""
+    blocks, rows = _agreed_blocks(len(shared), shared.tobytes())
     source = arrays.view_of(x, "x")
-    target, result = _output(out, int(sent[:, rank].sum()), source)
-    return Call("all_to_all", source, target, result, tuple(_elements(row, source) for row in sent.tolist()))
+    return Call("all_to_all", source, *_output(out, rows[rank], source), blocks)
 
 
 NOTHING = np.empty(0, np.uint8)

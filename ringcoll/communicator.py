@@ -10,14 +10,16 @@ import numpy as np
 
 from ringcoll import arrays, calls
 from ringcoll.algorithms.catalogue import Choice
-from ringcoll.calls import NOTHING, Counts
+from ringcoll.calls import Counts
 from ringcoll.dispatch import Binding, Dispatcher
 from ringcoll.errors import RingcollError, notice
 from ringcoll.kernels.cache import address_of
 from ringcoll.kernels.target import processor
+from ringcoll.repeatable import repeatable
 from ringcoll.runtime import lifetime, mpi, regroup
 from ringcoll.runtime.emulation import Clocks, Emulation
 from ringcoll.runtime.engine import Engine
+from ringcoll.runtime.memos import Counters
 from ringcoll.runtime.mpi import MPI
 from ringcoll.runtime.team import Team
 from ringcoll.schedule.collectives import COLLECTIVES
@@ -26,8 +28,6 @@ from ringcoll.selection.tuning import Tuning, describe
 from ringcoll.settings import DEFAULT_TIMEOUT, Settings, agreed_topology, agreed_tuning, read_settings
 from ringcoll.topology import Topology
 from ringcoll.topology.mapper import restrict, without
-
-_IMMUTABLE_ROOTS = (int, np.integer)  # a memo knows a root by identity, and a 0-d array can change
 
 
 class Communicator:
@@ -38,6 +38,7 @@ class Communicator:
     for `timeout` seconds raises `CollectiveTimeout`.
     """
 
+    __slots__ = ("__dict__", "__weakref__", "_ringcoll_state")  # see `Memos.serve`
     rank: int
     size: int
 
@@ -56,7 +57,7 @@ class Communicator:
             raise TypeError(f"mpi_comm must be an mpi4py intra-communicator, not {parent!r}")
         own, arrival = MPI.Intracomm(parent).Idup()
         mpi.wait(arrival, settings.timeout)
-        address_of("quick")  # any compiling happens here, where no deadline runs
+        address_of("run")  # any compiling happens here, where no deadline runs
         team = Team.gather(own, settings.timeout)
         try:
             fabric = agreed_topology(team, settings)
@@ -76,12 +77,12 @@ class Communicator:
         self.rank, self.size = team.rank, team.size
         self._settings, self._topology = settings, topology
         self._engine = engine = Engine(team, settings.shared, settings.trace)
-        self._quick = engine.quick
         self._emulation = Emulation(team.rank, topology, clocks) if clocks else None
         shape = Shape(team.size, len(set(engine.memory.hosts)), max(team.crowding))
         fits = tuning and all(team.share((tuning.shape, tuning.processor) == (shape, processor()[0])))
         self._selector = selector = Selector(topology, shape, tuning if fits else None)
         self._call = Dispatcher(engine, selector, self._emulation, settings.algorithm)
+        self._repeat_calls_of(self, Communicator)
         lifetime.close_after(engine, self._call)  # plans and pending calls hold the dispatcher too
 
     def _derived(self, team: Team, topology: Topology, clocks: Clocks | None) -> Self:
@@ -89,17 +90,14 @@ class Communicator:
         derived._start(team, self._settings, topology, clocks, self._selector.tuning)
         return derived
 
-    # Each collective first offers its arguments to the compiled entry, which knows the calls it has seen.
-
+    @repeatable("x", "out")
     def all_reduce(
         self, x: Any, op: Any = "sum", *, out: Any = None, algorithm: Choice = "auto", async_op: bool = False
     ) -> Any:
         """Reduce all ranks' `x`, in place unless `out` is given. Every rank gets the same bits."""
-        if self._quick(x, out, "all_reduce", op, algorithm, async_op):
-            return x if out is None else out
-        memo = (x, out, "all_reduce", op, algorithm, async_op)
-        return self._call(calls.all_reduce(x, op, out), algorithm, async_op, memo)
+        return self._call(calls.all_reduce(x, op, out), algorithm, async_op)
 
+    @repeatable("x", "out")
     def reduce_scatter(
         self,
         x: Any,
@@ -111,20 +109,16 @@ class Communicator:
         async_op: bool = False,
     ) -> Any:
         """Reduce all ranks' `x`, and return this rank's rows: `counts[rank]`, or as `np.array_split` divides them."""
-        if self._quick(x, out, "reduce_scatter", op, algorithm, async_op, counts):
-            return out
-        memo = (x, out, "reduce_scatter", op, algorithm, async_op, None) if out is not None and counts is None else ()
-        return self._call(calls.reduce_scatter(self.rank, self.size, x, op, out, counts), algorithm, async_op, memo)
+        return self._call(calls.reduce_scatter(self.rank, self.size, x, op, out, counts), algorithm, async_op)
 
+    @repeatable("x", "out")
     def all_gather(
         self, x: Any, *, out: Any = None, counts: Counts = None, algorithm: Choice = "auto", async_op: bool = False
     ) -> Any:
         """Return all ranks' `x` joined on axis 0. Where they differ in rows, `counts` lists each rank's."""
-        if self._quick(x, out, "all_gather", algorithm, async_op, counts):
-            return out
-        memo = (x, out, "all_gather", algorithm, async_op, None) if out is not None and counts is None else ()
-        return self._call(calls.all_gather(self.rank, self.size, x, out, counts), algorithm, async_op, memo)
+        return self._call(calls.all_gather(self.rank, self.size, x, out, counts), algorithm, async_op)
 
+    @repeatable("x", "out")
     def all_to_all(
         self,
         x: Any,
@@ -136,21 +130,17 @@ class Communicator:
         async_op: bool = False,
     ) -> Any:
         """Send block j of axis 0 to rank j, and return what arrived. Counts are rows; all ranks or none give them."""
-        if self._quick(x, out, "all_to_all", algorithm, async_op, send_counts, recv_counts):
-            return out
         if send_counts is None and recv_counts is None:
-            memo = () if out is None else (x, out, "all_to_all", algorithm, async_op, None, None)
-            return self._call(calls.all_to_all(self.size, x, out), algorithm, async_op, memo)
+            return self._call(calls.all_to_all(self.size, x, out), algorithm, async_op)
         counts = calls.counts_to_share(self.size, x, out, send_counts, recv_counts)
         return self._call.after(counts, partial(calls.uneven_all_to_all, self.rank, x, out), algorithm, async_op)
 
+    @repeatable("x")
     def broadcast(self, x: Any, root: int = 0, *, algorithm: Choice = "auto", async_op: bool = False) -> Any:
         """Overwrite every rank's `x` with the root's, and return `x`."""
-        if self._quick(x, None, "broadcast", root, algorithm, async_op):
-            return x
-        memo = (x, None, "broadcast", root, algorithm, async_op) if isinstance(root, _IMMUTABLE_ROOTS) else ()
-        return self._call(calls.broadcast(self.rank, self.size, x, root), algorithm, async_op, memo)
+        return self._call(calls.broadcast(self.rank, self.size, x, root), algorithm, async_op)
 
+    @repeatable("x", "out")
     def reduce(
         self,
         x: Any,
@@ -162,16 +152,12 @@ class Communicator:
         async_op: bool = False,
     ) -> Any:
         """As `all_reduce` on the root. The other ranks keep `x`, ignore `out` and get None."""
-        if self._quick(x, out, "reduce", op, root, algorithm, async_op):
-            return None if root != self.rank else x if out is None else out
-        memo = (x, out, "reduce", op, root, algorithm, async_op) if isinstance(root, _IMMUTABLE_ROOTS) else ()
-        return self._call(calls.reduce(self.rank, self.size, x, op, root, out), algorithm, async_op, memo)
+        return self._call(calls.reduce(self.rank, self.size, x, op, root, out), algorithm, async_op)
 
+    @repeatable()
     def barrier(self, *, algorithm: Choice = "auto", async_op: bool = False) -> Any:
         """Return when all ranks have called this. `algorithm` is one for `all_reduce`."""
-        if self._quick(NOTHING, None, "barrier", algorithm, async_op):
-            return None
-        return self._call(calls.BARRIER, algorithm, async_op, (NOTHING, None, "barrier", algorithm, async_op))
+        return self._call(calls.BARRIER, algorithm, async_op)
 
     def plan(self, collective: str, *arguments: Any, async_op: bool = False, **keywords: Any) -> Callable[[], Any]:
         """Check and bind a call of the method with this name once. Each call of the result runs it on those arrays."""
@@ -256,6 +242,10 @@ class Communicator:
 
     def __repr__(self) -> str:
         return f"<ringcoll.Communicator: rank {self.rank} of {self.size} on {self._topology.spec}>"
+
+    def _repeat_calls_of(self, owner: Any, kind: type, counters: Counters | None = None) -> None:
+        if not self._call.watches_calls:
+            self._engine.memos.serve(owner, kind, counters)
 
     def _close(self, reason: str) -> None:
         self._engine.close(reason)

@@ -28,23 +28,18 @@ class Dispatcher:
 
     def __init__(self, engine: Engine, selector: Selector, emulation: Emulation | None, preferred: str) -> None:
         self._engine, self._emulation = engine, emulation
+        self.watches_calls = bool(emulation or engine.trace)
         self.planner = Planner(engine.team.rank, engine.memory, selector, engine.state.tag_limit, emulation)
         self.time_scale = emulation.clocks.scale if emulation else 1.0
         self._preferred = {name: preferred for name in COLLECTIVES if preferred in applicable(name, selector.topology)}
 
-    def __call__(
-        self, call: Call, algorithm: Choice = "auto", async_op: bool | Binding = False, memo: tuple[Any, ...] = ()
-    ) -> Any:
-        """Run a call that the quick entry declined. It will accept arguments like `memo` from now on."""
+    def __call__(self, call: Call, algorithm: Choice = "auto", async_op: bool | Binding = False) -> Any:
         plan = self._plan(call, algorithm)
         if isinstance(async_op, Binding):
             return self._bind(plan, call, async_op.async_op)
         if async_op:
             return self._submit(plan, call)
-        self._run_in_turn(plan, call)
-        if memo and self._needs_no_python(call):
-            self._engine.remember(plan, *memo)
-        return call.result
+        return self._run_in_turn(plan, call)
 
     def after(self, first: Call, second: Callable[[Any], Call], algorithm: Choice, async_op: bool | Binding) -> Any:
         """Run a call that is known only from the result of another. In the background, both are one job."""
@@ -59,8 +54,7 @@ class Dispatcher:
         return self._engine.background.submit(both)
 
     def _needs_no_python(self, call: Call) -> bool:
-        watched = self._emulation or self._engine.trace
-        return not watched and arrays.is_plain(call.source) and arrays.is_plain(call.target)
+        return not self.watches_calls and arrays.is_plain(call.source) and arrays.is_plain(call.target)
 
     def _plan(self, call: Call, algorithm: Choice) -> Plan:
         self._engine.check_usable()

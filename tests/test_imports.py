@@ -6,7 +6,7 @@ import sys
 from launch import ROOT, run, succeeded
 
 LAYERS = [
-    ["errors", "units", "tables"],
+    ["errors", "units", "tables", "repeatable"],
     ["textfiles", "kernels"],
     ["plots"],
     ["topology"],
@@ -55,9 +55,9 @@ comm.all_reduce(x)
 sys.setprofile(lambda frame, event, argument: events.append(event))
 comm.all_reduce(x)
 sys.setprofile(None)
-print(*events[:4], *[name for name in ("numba", "scipy", "networkx", "rich", "torch") if name in sys.modules])
+print(*events[:-1], *[name for name in ("numba", "scipy", "networkx", "rich", "torch") if name in sys.modules])
 """
 
 
-def test_a_repeated_call_is_one_frame_and_one_compiled_call_and_loads_nothing_heavy():
-    assert succeeded(run(sys.executable, "-c", ONE_CALL)).split() == ["call", "c_call", "c_return", "return"]
+def test_a_repeated_call_is_one_compiled_call_and_loads_nothing_heavy():
+    assert succeeded(run(sys.executable, "-c", ONE_CALL)).split() == ["c_call", "c_return"]

@@ -4,7 +4,7 @@ import pytest
 from launch import mpirun, on_ranks, succeeded
 
 ALL_REDUCE = ["test_values.py", "test_shapes.py", "test_communicator.py"]
-THE_REST = ["test_blocks.py", "test_rooted.py", "test_async.py"]
+THE_REST = ["test_blocks.py", "test_rooted.py", "test_async.py", "test_repeats.py"]
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4, 5, 8, 16])

@@ -22,7 +22,6 @@ _KINDS = {
 }  # fmt: skip
 
 DTYPES: dict[int, np.dtype] = {}  # by datatype's handle
-CONSTANTS: dict[int, np.dtype] = {}  # the same by the `id` of mpi4py's constant, which is quicker to get
 OPERATIONS: dict[int, dict[np.dtype, str]] = {}  # by operation's handle, then by type
 
 
@@ -33,7 +32,7 @@ def learn() -> None:
     for kind, names in _DATATYPES.items():
         for name in names.split():
             if (datatype := getattr(MPI, name, None)) and datatype.size:
-                DTYPES[datatype.handle] = CONSTANTS[id(datatype)] = np.dtype(f"{kind}{datatype.size}")
+                DTYPES[datatype.handle] = np.dtype(f"{kind}{datatype.size}")
     OPERATIONS.update(
         {
             getattr(MPI, name.upper()).handle: {dtype: name for dtype in DTYPES.values() if dtype.kind in kinds}

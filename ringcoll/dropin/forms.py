@@ -8,33 +8,8 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 from mpi4py.MPI import IN_PLACE, Datatype
-from numpy import frombuffer, ndarray
 
-from ringcoll.dropin.elements import DTYPES
-from ringcoll.dropin.messages import BYTE, Message, on_device
-
-
-def plain(form: Any, blocks: int = 1) -> ndarray | None:
-    """The array, if the form means just a whole NumPy array in C order. This is the hot path."""
-    kind = type(form)
-    if kind is ndarray:
-        return form if form.flags.c_contiguous else None
-    if (kind is list or kind is tuple) and 2 <= len(form) <= 3:
-        array, datatype = form[0], form[-1]
-        if (
-            type(array) is ndarray
-            and type(datatype) is Datatype
-            and DTYPES.get(datatype.handle) is array.dtype
-            and (len(form) == 2 or (type(form[1]) is int and form[1] * blocks == array.size))
-            and array.flags.c_contiguous
-        ):
-            return array
-    return None
-
-
-def plain_bytes(form: Any, blocks: int = 1) -> ndarray | None:
-    array = plain(form, blocks)
-    return None if array is None or array.dtype.hasobject else frombuffer(array, BYTE)
+from ringcoll.dropin.messages import Message, on_device
 
 
 def in_place(form: Any) -> bool:
@@ -61,7 +36,7 @@ def _fields(form: Any, pairs: Any) -> tuple[Any, Any, Any, Any]:
 def _type_code(buffer: Any) -> str:
     if on_device(buffer):
         return buffer.__cuda_array_interface__["typestr"][1:]
-    if hasattr(buffer, "__dlpack__") and not isinstance(buffer, ndarray):
+    if hasattr(buffer, "__dlpack__") and not isinstance(buffer, np.ndarray):
         buffer = np.from_dlpack(buffer)
     return memoryview(buffer).format.lstrip("@<")
 

@@ -12,6 +12,7 @@ from mpi4py import MPI
 
 from ringcoll.dropin import elements, moves, reductions
 from ringcoll.dropin.tally import Tally
+from ringcoll.repeatable import repeatable
 
 if TYPE_CHECKING:
     from ringcoll.communicator import Communicator
@@ -22,6 +23,7 @@ _UNSUPPORTED = "an operation or datatype that only MPI has"
 class Accelerated(MPI.Intracomm):
     """The same MPI communicator, with its buffer collectives on ringcoll. `accelerate` makes one."""
 
+    __slots__ = ("__dict__", "_ringcoll_state")  # see `Memos.serve`
     _ring: Communicator | None
     _tally: Tally
     _topology: str | None
@@ -39,68 +41,78 @@ class Accelerated(MPI.Intracomm):
         from ringcoll.settings import timeout_from_environment
 
         self._ring = Communicator(self, topology=self._topology, timeout=timeout_from_environment(math.inf))
+        self._ring._repeat_calls_of(self, Accelerated, self._tally.counters)
         elements.learn()
         return self._ring
 
     def stats(self) -> dict[str, dict[str, int]]:
         """This rank's calls by method name, `"accelerated"` and `"fell_through"`, derived communicators included."""
-        return {"accelerated": dict(self._tally.accelerated), "fell_through": dict(self._tally.fell_through)}
+        return {"accelerated": self._tally.accelerated, "fell_through": dict(self._tally.fell_through)}
 
     def summary(self) -> str:
         """The same as a table, with the reasons."""
         return self._tally.summary()
 
+    @repeatable("sendbuf", "recvbuf")
     def Allreduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = MPI.SUM) -> None:
         if reductions.all_reduce(self._ring or self._open(), sendbuf, recvbuf, op):
-            self._tally.accelerated["Allreduce"] += 1
+            self._tally.hit("Allreduce")
         else:
             self._tally.miss("Allreduce", _UNSUPPORTED)
             super().Allreduce(sendbuf, recvbuf, op)
 
+    @repeatable("sendbuf", "recvbuf")
     def Reduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = MPI.SUM, root: int = 0) -> None:
         if reductions.reduce(self._ring or self._open(), sendbuf, recvbuf, op, root):
-            self._tally.accelerated["Reduce"] += 1
+            self._tally.hit("Reduce")
         else:
             self._tally.miss("Reduce", _UNSUPPORTED)
             super().Reduce(sendbuf, recvbuf, op, root)
 
+    @repeatable("sendbuf", "recvbuf")
     def Reduce_scatter_block(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = MPI.SUM) -> None:
         if reductions.reduce_scatter(self._ring or self._open(), sendbuf, recvbuf, op):
-            self._tally.accelerated["Reduce_scatter_block"] += 1
+            self._tally.hit("Reduce_scatter_block")
         else:
             self._tally.miss("Reduce_scatter_block", _UNSUPPORTED)
             super().Reduce_scatter_block(sendbuf, recvbuf, op)
 
+    @repeatable("sendbuf", "recvbuf")
     def Reduce_scatter(self, sendbuf: Any, recvbuf: Any, recvcounts: Any = None, op: MPI.Op = MPI.SUM) -> None:
         if reductions.uneven_reduce_scatter(self._ring or self._open(), sendbuf, recvbuf, recvcounts, op):
-            self._tally.accelerated["Reduce_scatter"] += 1
+            self._tally.hit("Reduce_scatter")
         else:
             self._tally.miss("Reduce_scatter", _UNSUPPORTED)
             super().Reduce_scatter(sendbuf, recvbuf, recvcounts, op)
 
+    @repeatable("buf")
     def Bcast(self, buf: Any, root: int = 0) -> None:
         moves.broadcast(self._ring or self._open(), buf, root)
-        self._tally.accelerated["Bcast"] += 1
+        self._tally.hit("Bcast")
 
+    @repeatable("sendbuf", "recvbuf")
     def Allgather(self, sendbuf: Any, recvbuf: Any) -> None:
         moves.all_gather(self._ring or self._open(), sendbuf, recvbuf)
-        self._tally.accelerated["Allgather"] += 1
+        self._tally.hit("Allgather")
 
+    @repeatable("sendbuf", "recvbuf")
     def Allgatherv(self, sendbuf: Any, recvbuf: Any) -> None:
         moves.uneven_all_gather(self._ring or self._open(), sendbuf, recvbuf)
-        self._tally.accelerated["Allgatherv"] += 1
+        self._tally.hit("Allgatherv")
 
+    @repeatable("sendbuf", "recvbuf")
     def Alltoall(self, sendbuf: Any, recvbuf: Any) -> None:
         moves.all_to_all(self._ring or self._open(), sendbuf, recvbuf)
-        self._tally.accelerated["Alltoall"] += 1
+        self._tally.hit("Alltoall")
 
     def Alltoallv(self, sendbuf: Any, recvbuf: Any) -> None:
         moves.uneven_all_to_all(self._ring or self._open(), sendbuf, recvbuf)
-        self._tally.accelerated["Alltoallv"] += 1
+        self._tally.hit("Alltoallv")
 
+    @repeatable()
     def Barrier(self) -> None:
         (self._ring or self._open()).barrier()
-        self._tally.accelerated["Barrier"] += 1
+        self._tally.hit("Barrier")
 
     barrier = Barrier  # in MPI the two match each other
 

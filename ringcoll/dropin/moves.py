@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ringcoll.dropin.forms import even, in_place, plain_bytes, uneven
+from ringcoll.dropin.forms import even, in_place, uneven
 
 if TYPE_CHECKING:
     from ringcoll.communicator import Communicator
 
 
 def broadcast(ring: Communicator, buf: Any, root: int) -> None:
-    data = plain_bytes(buf)
-    if data is not None:
-        ring.broadcast(data, root)
-    elif ring.rank == root:
+    if ring.rank == root:
         ring.broadcast(even(buf).load(), root)
     else:
         received = even(buf, writable=True)
@@ -22,10 +19,6 @@ def broadcast(ring: Communicator, buf: Any, root: int) -> None:
 
 
 def all_gather(ring: Communicator, sendbuf: Any, recvbuf: Any) -> None:
-    x, out = plain_bytes(sendbuf), plain_bytes(recvbuf, ring.size)
-    if x is not None and out is not None:
-        ring.all_gather(x, out=out)
-        return
     received = even(recvbuf, ring.size, writable=True)
     if in_place(sendbuf):
         out = received.load()
@@ -47,10 +40,6 @@ def uneven_all_gather(ring: Communicator, sendbuf: Any, recvbuf: Any) -> None:
 
 
 def all_to_all(ring: Communicator, sendbuf: Any, recvbuf: Any) -> None:
-    x, out = plain_bytes(sendbuf, ring.size), plain_bytes(recvbuf, ring.size)
-    if x is not None and out is not None:
-        ring.all_to_all(x, out=out)
-        return
     received = even(recvbuf, ring.size, writable=True)
     sent = received if in_place(sendbuf) else even(sendbuf, ring.size)
     received.store(ring.all_to_all(sent.load(), out=received.space()))

@@ -5,17 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from mpi4py.MPI import IN_PLACE, Op
+from mpi4py.MPI import Op
 
-from ringcoll.dropin.elements import CONSTANTS, DTYPES, OPERATIONS
-from ringcoll.dropin.forms import datatype_of, even, in_place, per_rank, plain
+from ringcoll.dropin.elements import DTYPES, OPERATIONS
+from ringcoll.dropin.forms import datatype_of, even, in_place, per_rank
 from ringcoll.dropin.messages import Message
 
 if TYPE_CHECKING:
     from ringcoll.communicator import Communicator
-
-_NONE: dict[np.dtype, str] = {}
-_SEQUENCES = frozenset({list, tuple})
 
 
 def _translate(form: Any, op: Op) -> tuple[np.dtype, str] | None:
@@ -36,32 +33,6 @@ def _operand(sendbuf: Any, received: Message, blocks: int = 1) -> np.ndarray:
 
 
 def all_reduce(ring: Communicator, sendbuf: Any, recvbuf: Any, op: Op) -> bool:
-    """The hottest call, so it asks the communicator's memo before it checks anything else.
-
-    The memo knows only the arrays' types and shapes, in C order, and the operations that `_all_reduce` has passed on.
-    """
-    x, out = sendbuf, recvbuf
-    if type(x) in _SEQUENCES and len(x) == 2 and CONSTANTS.get(id(x[1]), _NONE) is getattr(x[0], "dtype", None):
-        x = x[0]
-    if type(out) in _SEQUENCES and len(out) == 2 and CONSTANTS.get(id(out[1]), _NONE) is getattr(out[0], "dtype", None):
-        out = out[0]
-    if x is IN_PLACE:
-        done = ring._quick(out, None, "all_reduce", op, "auto", False)
-    else:
-        done = out is not None and ring._quick(x, out, "all_reduce", op, "auto", False)
-    return done or _all_reduce(ring, sendbuf, recvbuf, op)
-
-
-def _all_reduce(ring: Communicator, sendbuf: Any, recvbuf: Any, op: Op) -> bool:
-    out = plain(recvbuf)
-    if out is not None and out.dtype in OPERATIONS.get(op.handle, _NONE):
-        if sendbuf is IN_PLACE:
-            ring.all_reduce(out, op)
-            return True
-        x = plain(sendbuf)
-        if x is not None and x.shape == out.shape:
-            ring.all_reduce(x, op, out=out)
-            return True
     if not (known := _translate(recvbuf, op)):
         return False
     dtype, name = known
@@ -74,15 +45,6 @@ def _all_reduce(ring: Communicator, sendbuf: Any, recvbuf: Any, op: Op) -> bool:
 
 def reduce(ring: Communicator, sendbuf: Any, recvbuf: Any, op: Op, root: int) -> bool:
     is_root = ring.rank == root
-    x = plain(recvbuf if is_root and sendbuf is IN_PLACE else sendbuf)
-    if x is not None and (name := OPERATIONS.get(op.handle, _NONE).get(x.dtype)):
-        if not is_root or sendbuf is IN_PLACE:
-            ring.reduce(x, name, root)
-            return True
-        out = plain(recvbuf)
-        if out is not None and x.shape == out.shape:
-            ring.reduce(x, name, root, out=out)
-            return True
     if not (known := _translate(recvbuf if is_root else sendbuf, op)):
         return False
     dtype, name = known
@@ -97,12 +59,6 @@ def reduce(ring: Communicator, sendbuf: Any, recvbuf: Any, op: Op, root: int) ->
 
 
 def reduce_scatter(ring: Communicator, sendbuf: Any, recvbuf: Any, op: Op) -> bool:
-    x, out = plain(sendbuf, ring.size), plain(recvbuf)
-    if x is not None and out is not None and x.size == out.size * ring.size:
-        name = OPERATIONS.get(op.handle, _NONE).get(out.dtype)
-        if name and x.base is None is out.base and x is not out:  # so they cannot overlap
-            ring.reduce_scatter(x.ravel(), name, out=out.ravel())
-            return True
     if not (known := _translate(recvbuf, op)):
         return False
     received = even(recvbuf, ring.size if in_place(sendbuf) else 1, writable=True)

@@ -1,5 +1,6 @@
 """Counts of the collectives that ran on ringcoll, and of those that fell through to MPI."""
 
+import ctypes
 from collections import defaultdict
 
 
@@ -7,9 +8,16 @@ class Tally:
     """One rank's calls by method name, for a communicator and all that derive from it."""
 
     def __init__(self) -> None:
-        self.accelerated: dict[str, int] = defaultdict(int)
+        self.counters: dict[str, ctypes.c_int64] = defaultdict(ctypes.c_int64)  # compiled code adds to them too
         self.fell_through: dict[str, int] = defaultdict(int)
         self.reasons: dict[str, str] = {}
+
+    @property
+    def accelerated(self) -> dict[str, int]:
+        return {method: counter.value for method, counter in self.counters.items() if counter.value}
+
+    def hit(self, method: str) -> None:
+        self.counters[method].value += 1
 
     def miss(self, method: str, reason: str) -> None:
         self.fell_through[method] += 1

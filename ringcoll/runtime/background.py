@@ -30,7 +30,7 @@ class Handle:
 
 
 class Background:
-    """While calls are pending it holds the state's gate, so that no quick call overtakes them."""
+    """While calls are pending it holds the state's gate, so that no repeated call overtakes them."""
 
     def __init__(self, state: layout.State) -> None:
         self._state = state

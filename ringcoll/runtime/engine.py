@@ -2,19 +2,20 @@
 
 import ctypes
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
 from ringcoll.errors import PeerFailure, RingcollError
 from ringcoll.kernels import layout
-from ringcoll.kernels.cache import address_of, entry
+from ringcoll.kernels.cache import address_of
+from ringcoll.kernels.callables import entry
 from ringcoll.kernels.operations import COPY_KERNEL
 from ringcoll.runtime import lifetime, mpi
 from ringcoll.runtime.background import Background
 from ringcoll.runtime.binding import Plan, plan_at
 from ringcoll.runtime.heap import Heap
 from ringcoll.runtime.memory import HostMemory
+from ringcoll.runtime.memos import Memos, memo_fields
 from ringcoll.runtime.mpi import MPI
 from ringcoll.runtime.packing import blank, pack
 from ringcoll.runtime.signature import Signature
@@ -33,20 +34,19 @@ _wreckage: list[object] = []  # memory that MPI may still read, for sends that n
 
 
 class Engine:
-    """Collective. `quick(x, out, *rest)` runs a call that `remember` has seen, or returns False."""
+    """Collective. Runs plans, one at a time."""
 
     def __init__(self, team: Team, shared: bool, trace: str) -> None:
         self.team = team
         self.memory = HostMemory(team, shared)
-        self._remembered: dict[int, tuple[Plan, tuple[Any, ...]]] = {}
         self._refusal = ""
         self._heap: Heap | None = None
         self._last: Signature | None = None
         self.state = self._initial_state()
         self.bytes_to = (ctypes.c_int64 * team.size).from_address(self.state.bytes_to)
-        self._memos = (layout.Memo * layout.MEMO_ENTRIES).from_address(self.state.memos)
+        self.memos = Memos(self.state)
         address = ctypes.addressof(self.state)
-        self.quick, self._key_of, self.try_run = (entry(name, address) for name in ("quick", "key_of", "run"))
+        self.try_run = entry("run", address)
         self.watch = Watch(team, self.memory, self.state, entry("resume", address), self._awaited)
         self._supervise = self.watch.supervise
         self.state.supervisor = id(self._supervise)
@@ -61,10 +61,7 @@ class Engine:
         remote = len(memory.ranks) < team.size
         return pack(
             layout.State,
-            array_type=id(np.ndarray),
-            none=id(None),
-            true=id(True),
-            false=id(False),
+            **memo_fields(),
             alarm=memory.address,
             desk=memory.address + memory.desk_offset(team.rank),
             desks=memory.address + memory.desk_offset(memory.ranks[0]),
@@ -82,7 +79,6 @@ class Engine:
             any_source=MPI.ANY_SOURCE,
             tag_limit=(MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) or 32767) - layout.FIRST_DATA_TAG,
             flag=bytes(_MPI_SCRATCH_BYTES),
-            memos=blank(layout.Memo, layout.MEMO_ENTRIES),
             **{
                 name: mpi.function_address(f"MPI_{name.title()}")
                 for name in ("isend", "issend", "irecv", "test", "iprobe")
@@ -113,18 +109,8 @@ class Engine:
         if self._heap is None:
             self._heap = Heap(self.team, self.memory.ranks)
             self.state.heap, self.state.heap_bytes = self._heap.address, self._heap.size
-            ctypes.memset(self._memos, 0, ctypes.sizeof(self._memos))  # `auto` chooses differently from now on
+            self.memos.forget()  # `auto` chooses differently from now on
         return self._heap.empty(shape, dtype)
-
-    def remember(self, plan: Plan, x: Any, out: Any, *rest: Any) -> None:
-        """Let `quick` run this plan for arguments like these."""
-        self.state.gate += 1
-        key = self._key_of(x, out, *rest)
-        if key and not self.state.busy:  # or the plan that this replaces may be running
-            index = key % layout.MEMO_ENTRIES
-            self._memos[index] = layout.Memo(key, plan.address)
-            self._remembered[index] = plan, (x.dtype, getattr(out, "dtype", None), *rest)
-        self.state.gate -= 1
 
     def last_signature(self) -> Signature | None:
         if not self._refusal and (report := self.watch.reports.read(self.team.rank)).calls:
@@ -190,7 +176,7 @@ class Engine:
             _wreckage.append(self.memory)
         else:
             self.memory.mapping.close()
-        self._remembered.clear()
+        self.memos.close()
         self._heap = None  # arrays that are still in use keep it
         lifetime.unregister(self, None if stranded else self.watch.reports.mail)
 

@@ -64,12 +64,12 @@ def compare(fast, method, make, path="accelerated", **keywords):
     """`make` gives the buffers to compare, and the arguments."""
     before = fast.stats()[path].get(method, 0)
     results = []
-    for comm in (fast, WORLD):
+    for comm in (fast, fast, WORLD):  # the second time may be a repeat from a memo
         buffers, arguments = make()
         getattr(comm, method)(*arguments, **keywords)
         results.append([bytes(buffer) for buffer in buffers])
-    assert results[0] == results[1]
-    assert fast.stats()[path][method] == before + 1
+    assert results[0] == results[1] == results[2]
+    assert fast.stats()[path][method] == before + 2
 
 
 @pytest.mark.parametrize(

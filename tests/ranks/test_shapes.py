@@ -12,7 +12,7 @@ def test_counts(comm, algorithm):
     for shape in (0, 1, (), 3, (3, 0, 2), 1009, (7, 11, 13), 20_011):
         arrays = inputs(comm.size, shape)
         expected = reduced(arrays)
-        for _ in range(2):  # the second call takes the quick entry
+        for _ in range(2):  # the second call is repeated from its memo
             x, out = np.array(arrays[comm.rank]), np.full_like(expected, -1)
             assert comm.all_reduce(x, out=out, algorithm=algorithm) is out
             assert_equal(x, np.array(arrays[comm.rank]), "the input changed")
@@ -75,7 +75,7 @@ def test_buffers_and_dlpack(comm):
 def test_bad_arrays_are_refused_before_any_write(comm):
     whole = np.arange(12, dtype=np.float32)
     x, frozen = whole[:8], np.ones(8, np.float32)
-    for _ in range(2):  # so that the quick entry knows these shapes, and must refuse them too
+    for _ in range(2):  # so that these shapes have memos, which must not let the bad calls through
         comm.all_reduce(frozen)
         comm.all_reduce(frozen, out=np.empty(8, np.float32))
     frozen.flags.writeable = False
