@@ -230,7 +230,7 @@ class Communicator:
 
     def close(self) -> None:
         """Free everything. Safe to call twice, and optional at exit."""
-        self._close("closed its communicator")
+        self._close(None)
 
     def __enter__(self) -> Self:
         return self
@@ -238,7 +238,7 @@ class Communicator:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self._close("closed its communicator" if error is None else f"raised {error!r}")
+        self._close(error)
 
     def __repr__(self) -> str:
         return f"<ringcoll.Communicator: rank {self.rank} of {self.size} on {self._topology.spec}>"
@@ -247,6 +247,6 @@ class Communicator:
         if not self._call.watches_calls:
             self._engine.memos.serve(owner, kind, counters)
 
-    def _close(self, reason: str) -> None:
-        self._engine.close(reason)
+    def _close(self, error: BaseException | None) -> None:
+        self._engine.close("closed its communicator", error)
         self._call.planner.clear()

@@ -7,8 +7,6 @@ from ringcoll.runtime.reports import Report, Status
 from ringcoll.runtime.signature import Signature
 from ringcoll.runtime.team import Team
 
-GAVE_UP = "gave up: "  # begins the reason of a rank that only repeats another's news
-
 _HASHED_FIELDS = {"counts": "counts (how the rows are divided)", "schedule": "algorithm (its steps or slices)"}
 
 
@@ -40,11 +38,11 @@ def mismatch(team: Team, reports: dict[int, Report], call: int) -> MismatchError
 def departure(team: Team, about: str, rank: int, status: Status) -> RingcollError:
     """The error for a call that a rank has left with this status."""
     if status.error == CollectiveTimeout.__name__:
-        return CollectiveTimeout(status.reason.removeprefix(GAVE_UP))
-    if status.error == PeerFailure.__name__ and status.reason.startswith(GAVE_UP):
-        return PeerFailure(status.reason.removeprefix(GAVE_UP))
+        return CollectiveTimeout(status.reason)
+    if status.error == PeerFailure.__name__ and status.gave_up:
+        return PeerFailure(status.reason)
     kind = MismatchError if status.error == MismatchError.__name__ else PeerFailure
-    return kind(f"{about}: {team.name([rank])} {status.reason}")
+    return kind(f"{about}: {team.name([rank])} {'gave up: ' * status.gave_up}{status.reason}")
 
 
 def missing(roll: Roll, call: int) -> list[int]:

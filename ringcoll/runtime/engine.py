@@ -122,10 +122,10 @@ class Engine:
         state, plan = self.state, plan_at(self.state.plan)
         return plan.awaited(state.finished, state.chain) if plan and state.finished < state.started else ()
 
-    def _settle(self, reason: str) -> None:
+    def _settle(self, reason: str, raised: bool = False) -> None:
         """Let pending asynchronous calls finish, or after an exception, make them fail."""
         if self.background.pending and not self._refusal:
-            if reason.startswith("raised"):
+            if raised:
                 self.watch.end(max(self.state.call, 1), PeerFailure, reason)
             self.background.drain()
 
@@ -136,11 +136,16 @@ class Engine:
             raise RingcollError(self._refusal or "another thread is in a call on this communicator")
         self.watch.end(self.state.call + 1, PeerFailure, reason)
 
-    def close(self, reason: str) -> None:
-        """Leave the communicator. This waits for no other rank, unless this one has only been sending."""
+    def close(self, reason: str, error: BaseException | None = None) -> None:
+        """Leave the communicator. This waits for no other rank, unless this one has only been sending.
+
+        An `error` that the program raised takes the place of the reason, and nothing is waited for.
+        """
         if self._refusal:
             return
-        self._settle(reason)
+        raised = error is not None
+        reason = f"raised {error!r}" if raised else reason
+        self._settle(reason, raised)
         state, plan = self.state, plan_at(self.state.plan)
         failed, state.ended = state.ended, 1  # first, so that no other thread can start a call
         if state.busy:
@@ -150,12 +155,7 @@ class Engine:
         self.last_signature()
         self._refusal = "this communicator is closed"
         try:
-            if (
-                not failed
-                and plan
-                and plan.table.record.sends_only
-                and not (self.watch.has_ended or reason.startswith("raised"))
-            ):
+            if not failed and plan and plan.table.record.sends_only and not (self.watch.has_ended or raised):
                 self.watch.confirm()
         finally:
             self.watch.end(state.call + 1 - failed, PeerFailure, reason)

@@ -23,7 +23,7 @@ _ABORT_SECONDS = 3.0  # what other threads and exit handlers get after an uncaug
 
 
 class Open(Protocol):
-    def close(self, reason: str) -> None: ...
+    def close(self, reason: str, error: BaseException | None = None) -> None: ...
 
     def disown(self) -> None: ...
 
@@ -69,10 +69,10 @@ def _sweep() -> None:
         _sweeping.release()
 
 
-def _close(engine: Open, reason: str) -> None:
+def _close(engine: Open, reason: str, uncaught: BaseException | None = None) -> None:
     """No caller is left to catch an error, so it is printed, and fails the job at its end."""
     try:
-        engine.close(reason)
+        engine.close(reason, uncaught)
     except RingcollError as error:
         notice(f"{type(error).__name__}: {error}")
         set_abort_status(1)
@@ -81,10 +81,9 @@ def _close(engine: Open, reason: str) -> None:
 def _close_all(*_: object) -> None:
     if not mpi.is_running():
         return
-    reason = f"raised {_uncaught[0]!r}" if _uncaught else "exited"
     with _sweeping:
         for engine in list(_open):
-            _close(engine, reason)
+            _close(engine, "exited", _uncaught[0] if _uncaught else None)
     start = time.monotonic()
     while _draining and not _uncaught and time.monotonic() - start < _DRAIN_SECONDS:
         _sweep()

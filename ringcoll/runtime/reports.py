@@ -30,6 +30,7 @@ class Status(NamedTuple):
     end: int = 0
     error: str = ""  # the class of the error that its peers should raise
     reason: str = ""
+    gave_up: bool = False  # it only met the trouble, and `reason` is the error that it raised
 
     def pack(self) -> bytes:
         brief = self._replace(waits_for=self.waits_for[:32], reason=self.reason[:STATUS_BYTES])

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ringcoll.errors import MismatchError, PeerFailure, RingcollError, notice
 from ringcoll.kernels import layout
 from ringcoll.runtime import diagnosis, mpi
-from ringcoll.runtime.diagnosis import GAVE_UP, Roll
+from ringcoll.runtime.diagnosis import Roll
 from ringcoll.runtime.memory import HostMemory
 from ringcoll.runtime.mpi import MPI
 from ringcoll.runtime.reports import Report, Reports, Status
@@ -50,15 +50,15 @@ class Watch:
         except BaseException as error:
             self.failure = error
             if isinstance(error, RingcollError):
-                self.end(self.state.call, type(error), f"{GAVE_UP}{error}")
+                self.end(self.state.call, type(error), str(error), gave_up=True)
             else:
                 self.end(self.state.call, PeerFailure, f"raised {error!r}")
             raise
 
-    def end(self, call: int, error: type[RingcollError], reason: str) -> None:
+    def end(self, call: int, error: type[RingcollError], reason: str, gave_up: bool = False) -> None:
         """Tell all ranks that this one takes no part from `call` on, and what they should raise."""
         if not self.has_ended:
-            self.reports.post(Status(end=call, error=error.__name__, reason=reason), mail=True)
+            self.reports.post(Status(end=call, error=error.__name__, reason=reason, gave_up=gave_up), mail=True)
             self._sound_alarm(call)
 
     def confirm(self) -> None:
@@ -130,7 +130,7 @@ class Watch:
             mpi.finalize_without_launcher()  # this rank may exit before MPI hears of the death
             raise PeerFailure(f"{self._subject()}: {self.team.name(dead)} died")
         if ended := {rank: report.status for rank, report in reports.items() if 0 < report.status.end <= call}:
-            source = min(ended, key=lambda rank: ended[rank].reason.startswith(GAVE_UP))
+            source = min(ended, key=lambda rank: ended[rank].gave_up)
             if ended[source].error == MismatchError.__name__:
                 self._check_agreement(self._await(lambda report: report.last_call >= call))
             raise diagnosis.departure(self.team, self._subject(), source, ended[source])
