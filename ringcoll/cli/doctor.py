@@ -16,6 +16,7 @@ from ringcoll.arguments import add_json
 from ringcoll.kernels import cache
 from ringcoll.runtime import origin
 from ringcoll.runtime.cores import quota_cores
+from ringcoll.runtime.memfd import create_memfd
 
 _PROBE_SECONDS = 30
 _ROOMY_SHM_BYTES = 512 << 20  # MPICH's own segments overfill 64 MiB at 16 ranks
@@ -100,7 +101,7 @@ def _launcher(library: str) -> Finding:
 
 def _can_share_anonymously() -> bool:
     """Whether another process can open this one's memfd, as the ranks of a host do."""
-    with suppress(OSError), open(os.memfd_create("ringcoll"), "r+b") as file:
+    with suppress(OSError), open(create_memfd(), "r+b") as file:
         file.truncate(mmap.PAGESIZE)
         path = f"/proc/{os.getpid()}/fd/{file.fileno()}"
         return _output(sys.executable, "-Sc", f"import mmap; f = open({path!r}, 'r+b'); mmap.mmap(f.fileno(), 0)")[0]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ringcoll.errors import notice
 from ringcoll.kernels.layout import DESK_BYTES, LINE_BYTES
+from ringcoll.runtime.memfd import create_memfd
 from ringcoll.runtime.team import Team
 
 
@@ -42,7 +43,7 @@ class _Offer(NamedTuple):
 
 def _anonymous_file(size: int) -> _Offer:
     """It needs no room in /dev/shm, and leaves nothing behind even after SIGKILL."""
-    descriptor = os.memfd_create("ringcoll")
+    descriptor = create_memfd()
     os.ftruncate(descriptor, size)
     return _Offer(descriptor, f"/proc/{os.getpid()}/fd/{descriptor}")
 

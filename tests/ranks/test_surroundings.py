@@ -26,14 +26,14 @@ def mapped_files():
 
 def refuse(monkeypatch, name, code, prefix=""):
     """Make a function of `os` fail, where its first argument starts like this."""
-    original = getattr(os, name)
+    original = getattr(os, name, None)
 
     def refusing(first, *rest, **keywords):
         if str(first).startswith(prefix):
             raise OSError(code, os.strerror(code))
         return original(first, *rest, **keywords)
 
-    monkeypatch.setattr(os, name, refusing)
+    monkeypatch.setattr(os, name, refusing, raising=False)
 
 
 def sums(comm):
@@ -53,6 +53,14 @@ def test_without_memfd_or_proc_ranks_share_a_file_that_is_already_removed(monkey
         (new,) = set(mapped_files()) - set(before)
         assert new.startswith("/dev/shm/") and new.endswith("(deleted)")
     assert mapped_files() == before
+
+
+def test_a_python_without_memfd_create_still_uses_it(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    before = mapped_files()
+    with ringcoll.Communicator(timeout=30) as comm:
+        assert sums(comm)
+        assert mapped_files()[-1].startswith("/memfd:") and len(mapped_files()) == len(before) + 1
 
 
 def test_with_no_way_to_share_memory_ranks_use_mpi_and_say_so_once(monkeypatch, everyones, capfd):
