@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -20,6 +21,7 @@ from ringcoll.kernels.target import processor, target_machine
 
 _CHECKSUM_BYTES = 32
 _SOURCES = Path(__file__).parent
+_loading = threading.Lock()  # two threads would each load the code, and one copy would be freed while in use
 
 
 def folders() -> Iterator[Path]:
@@ -110,4 +112,5 @@ def _engine() -> Any:
 @cache
 def address_of(symbol: str) -> int:
     """The address of a compiled entry or kernel."""
-    return _engine().get_function_address(symbol)
+    with _loading:
+        return _engine().get_function_address(symbol)

@@ -15,7 +15,7 @@ from ringcoll.kernels.layout import METHODS, Method
 _METH_KEYWORDS, _METH_FASTCALL = 0x2, 0x80
 
 _numbers = count()
-_permanent: list[object] = []  # what compiled methods point to
+_permanent: list[object] = []  # what built-ins point to
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -38,7 +38,9 @@ def _construct(name: str, *arguments: int | None) -> Any:
 
 @cache
 def _definition(symbol: str) -> _MethodDefinition:
-    return _MethodDefinition(symbol.encode(), address_of(symbol), _METH_FASTCALL, None)
+    definition = _MethodDefinition(symbol.encode(), address_of(symbol), _METH_FASTCALL, None)
+    _permanent.append(definition)  # the cache keeps only one, if two threads get here
+    return definition
 
 
 def entry(symbol: str, state_address: int) -> Callable[..., Any]:

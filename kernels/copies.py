@@ -12,8 +12,8 @@ _AHEAD_BYTES = 2 * _TURN_BYTES
 
 @compiled
 def _copy_cold(target: int, source: int, size: int, streams: bool) -> None:
-    head = -target & CACHE_LINE_BYTES - 1
-    run = (size - head) // _RUNS & -_TURN_BYTES
+    head = -target & (CACHE_LINE_BYTES - 1)
+    run = (size - head) // (_RUNS * _TURN_BYTES) * _TURN_BYTES
     end = head + _RUNS * run
     memcpy(target, source, head)
     for offset in range(head, head + run, _TURN_BYTES):

@@ -101,11 +101,11 @@ def method(record: int, owner: int, vector: int, count: int, names: int) -> int:
         if not (state.gate or state.busy or state.ended):
             key, first, second = key_of(state, own, vector, count, names)
             for way in range(MEMO_WAYS if key else 0):
-                memo = memo_at(state.memos, (key & MEMO_SETS - 1) * MEMO_WAYS + way)
+                memo = memo_at(state.memos, (key & (MEMO_SETS - 1)) * MEMO_WAYS + way)
                 if memo.key == key:
                     if memo.plan:
                         return _repeat(state, memo, first, second)
-                    key = 0
+                    key = 0  # known to need Python, so there is nothing to learn
                     break
     function = own.learner if key else own.function
     keep(function)

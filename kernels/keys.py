@@ -1,14 +1,24 @@
 """Hashes a call's arguments, so that calls with one key pass the same checks and need the same plan.
 
 A method has up to two buffers, each an array or a form that begins with one. Those arrays count by type,
-shape and overlap. Other arrays, integers, lists and tuples count by content, and constants by identity.
-A call with any other argument has no key, which zero stands for.
+shape and overlap. Other arrays, integers, strings, lists and tuples count by content, and constants by
+identity. A call with any other argument has no key, which zero stands for.
 """
 
 from typing import Any
 
 from ringcoll.kernels.machine import C_INT, compiled, memcpy, mix, two_words, words
-from ringcoll.kernels.objects import C_CONTIGUOUS, WRITEABLE, array_at, as_word, data_of, dtype_at, items_of, object_at
+from ringcoll.kernels.objects import (
+    C_CONTIGUOUS,
+    WRITEABLE,
+    array_at,
+    as_word,
+    data_of,
+    dtype_at,
+    hash_of,
+    items_of,
+    object_at,
+)
 
 _MOST_CONTENT_BYTES = 64 << 10  # more than any counts take, and little to read in vain
 
@@ -25,7 +35,7 @@ def _add_layout(key: int, address: int) -> tuple[int, int]:
     if not array.flags & C_CONTIGUOUS:
         return 0, 0
     size, axes = dtype_at(array.dtype, 0).item_bytes, array.dimensions & C_INT
-    key = _add(_add(key, array.dtype), array.flags & WRITEABLE | axes)
+    key = _add(_add(key, array.dtype), (array.flags & WRITEABLE) | axes)
     for axis in range(axes):
         size *= words(array.shape)[axis]
         key = _add(key, words(array.shape)[axis])
@@ -58,6 +68,8 @@ def _add_leaf(state: Any, key: int, value: int) -> int:
     if _is_among(kind, state.integer_types):
         number = as_word(value, two_words())
         return 0 if number == -1 else _add(_add(key, kind), number)  # -1 may stand for any that is too large
+    if kind == state.text_type:
+        return _add(_add(key, kind), hash_of(value))
     if kind == state.array_type:
         return _add_content(_add(key, kind), value)
     return _add(key, value) if _is_among(kind, state.constant_types) else 0
@@ -104,9 +116,10 @@ def key_of(state: Any, method: Any, vector: int, count: int, names: int) -> tupl
     for index in range(count + (object_at(names, 0).length if names else 0)):
         name = 0 if index < count else words(items_of(state, names))[index - count]
         key, value = _add(key, name + 1), words(vector)[index]
-        if name == method.first_name if name else index == 0 < method.positional_buffers:
+        by_place = index < min(count, method.positional_buffers)
+        if (by_place and index == 0) or (name and name == method.first_name):
             key, first, first_bytes = _add_buffer(state, key, value)
-        elif name == method.second_name if name else index == 1 < method.positional_buffers:
+        elif by_place or (name and name == method.second_name):
             key, second, second_bytes = _add_buffer(state, key, value)
         else:
             key = _add_value(state, key, value)

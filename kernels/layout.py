@@ -268,6 +268,7 @@ class State(Record):
     array_type: int = 0
     integer_types: int = 0  # this list and the next end in zero
     constant_types: int = 0
+    text_type: int = 0
     list_type: int = 0
     tuple_type: int = 0
     tuple_header_bytes: int = 0

@@ -44,6 +44,7 @@ C_CONTIGUOUS, WRITEABLE = 0x1, 0x400
 as_address = external("PyLong_AsVoidPtr", 1)
 as_word = external("PyLong_AsLongAndOverflow", 2)
 from_word = external("PyLong_FromLong", 1)
+hash_of = external("PyObject_Hash", 1)
 keep = external("Py_IncRef", 1)
 drop = external("Py_DecRef", 1)
 bind = external("PyMethod_New", 2)

@@ -46,3 +46,22 @@ for os.environ["RINGCOLL_TRANSPORT"] in ("auto", "mpi"):
 
 def test_more_than_two_billion_elements():
     succeeded(mpirun(2, "-c", HUGE))
+
+
+THREADS = """
+import sys, numpy as np, ringcoll, ringcoll.communicator
+from concurrent.futures import ThreadPoolExecutor
+from mpi4py import MPI
+from ringcoll.kernels import cache
+def use(comm):
+    fast, y = ringcoll.accelerate(comm), np.zeros(1)
+    for _ in range(100):
+        fast.Allreduce(np.ones(1), y)
+    return y[0]
+sys.setswitchinterval(1e-5)
+print(*ThreadPoolExecutor(6).map(use, [MPI.COMM_SELF.Dup() for _ in range(6)]), cache._engine.cache_info().misses)
+"""
+
+
+def test_threads_that_make_their_first_communicators_at_once():
+    assert succeeded(mpirun(1, "-c", THREADS)).split() == ["1.0"] * 6 + ["1"]

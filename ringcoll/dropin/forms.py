@@ -54,6 +54,8 @@ def _memory(buffer: Any, writable: bool) -> tuple[MPI.buffer, bool]:
     """The buffer's bytes in memory order, and whether they can be read here as they are."""
     if buffer is None or buffer is MPI.BOTTOM:
         return MPI.buffer.fromaddress(int(MPI.BOTTOM), 0), False
+    if isinstance(buffer, np.ndarray) and buffer.flags.f_contiguous:
+        buffer = buffer.T  # or mpi4py would ask for it through DLPack, which lacks some types
     return MPI.buffer.frombuffer(buffer, readonly=not writable), not on_device(buffer)
 
 

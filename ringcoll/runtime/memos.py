@@ -8,6 +8,8 @@ given. If that was one plan on the caller's own arrays, the same plan is all tha
 import ctypes
 import inspect
 import sys
+import threading
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
@@ -29,7 +31,8 @@ Counters = Mapping[str, ctypes.c_int64]
 
 _INTEGERS = (int, np.int64, np.int32)
 # Keys know these by identity, which is sound as their meaning cannot change.
-_CONSTANTS = (str, NoneType, MPI.Op, MPI.Datatype, type(MPI.IN_PLACE), bool, FunctionType, Schedule)
+_CONSTANTS = (NoneType, MPI.Op, MPI.Datatype, type(MPI.IN_PLACE), bool, FunctionType, Schedule)
+_compiling = threading.Lock()
 
 
 def memo_fields() -> dict[str, int | bytes]:
@@ -38,6 +41,7 @@ def memo_fields() -> dict[str, int | bytes]:
         "array_type": id(np.ndarray),
         "integer_types": np.array([*map(id, _INTEGERS), 0]).tobytes(),
         "constant_types": np.array([*map(id, _CONSTANTS), 0]).tobytes(),
+        "text_type": id(str),
         "list_type": id(list),
         "tuple_type": id(tuple),
         "tuple_header_bytes": tuple.__basicsize__,
@@ -62,7 +66,8 @@ class Memos:
 
         Its only slot is `_ringcoll_state`, which compiled code reads by its place.
         """
-        _compile_methods(kind)
+        with _compiling:
+            _compile_methods(kind)
         owner._ringcoll_learn = partial(self._learn, defaultdict(ctypes.c_int64) if counters is None else counters)
         owner._ringcoll_state = np.frombuffer(memoryview(self._state), np.uint8)
 
@@ -81,7 +86,7 @@ class Memos:
             plan, source, target = plan_at(state.plan), state.input, state.output
             if state.gate > 1 or state.busy or state.ended:
                 return
-            memo, alive = layout.Memo(key), [*given.identities, plan, counters[name]]
+            memo, alive = layout.Memo(key), [*map(self._hold, given.identities), plan, counters[name]]
             if plan and state.call == before + 1 and given.fit_key:
                 memo = _memo_of(key, plan, source, target, given.arrays, result)
                 memo.counter = ctypes.addressof(counters[name])
@@ -91,6 +96,10 @@ class Memos:
             self._store(memo, alive if memo.plan else [])
         finally:
             state.gate -= 1
+
+    def _hold(self, value: object) -> object:
+        """A function may refer to the communicator, which would then never count as dropped."""
+        return weakref.ref(value, lambda _: self.forget()) if isinstance(value, FunctionType) else value
 
     def _store(self, memo: layout.Memo, alive: list[object]) -> None:
         """Take an empty row, or else one that has no plan. Only a memo with a plan displaces another."""
@@ -118,7 +127,8 @@ class _Arguments:
         constants = [leaf for leaf in leaves if type(leaf) in _CONSTANTS]
         self.identities = [*named, *constants, *(array.dtype for array in (*self.arrays.values(), *contents))]
         names_are_known = all(type(name) is str and name is sys.intern(name) for name in named)
-        self.fit_key = names_are_known and not any(array.dtype.hasobject for array in contents)
+        may_be_freed = any(isinstance(leaf, MPI.Datatype) and leaf and not leaf.is_predefined for leaf in constants)
+        self.fit_key = names_are_known and not may_be_freed and not any(array.dtype.hasobject for array in contents)
 
 
 def _leaves(value: Any) -> Iterator[Any]:
@@ -131,15 +141,17 @@ def _leaves(value: Any) -> Iterator[Any]:
 
 def _memo_of(key: int, plan: Plan, source: int, target: int, arrays: dict[int, np.ndarray], result: Any) -> layout.Memo:
     """One with no plan if the executor was given a copy, or if the result is more than an array."""
-    returned = next((role for role in (FIRST, SECOND) if arrays.get(role) is result), FRESH)
-    if result is None:
-        returned = NO_ARRAY
-    elif type(result) is not np.ndarray or (returned == FRESH and result.base is not None):
-        return layout.Memo(key)
-    elif returned == FRESH:
+    returned = NO_ARRAY if result is None else next((r for r in (SECOND, FIRST) if arrays.get(r) is result), FRESH)
+    if returned == FRESH:
+        if type(result) is not np.ndarray or result.base is not None:
+            return layout.Memo(key)
         arrays = arrays | {FRESH: result}
     reads, writes = _locate(source, plan.record.input_bytes, arrays), _locate(target, plan.record.output_bytes, arrays)
-    return layout.Memo(key, plan.address, *reads, *writes, returned) if reads and writes else layout.Memo(key)
+    if not (reads and writes):
+        return layout.Memo(key)
+    memo = layout.Memo(key, plan.address, result=returned)
+    (memo.source, memo.source_offset), (memo.target, memo.target_offset) = reads, writes
+    return memo
 
 
 def _locate(address: int, size: int, arrays: dict[int, np.ndarray]) -> tuple[int, int] | None:

@@ -12,6 +12,7 @@ from mpi4py import MPI
 from oracle import assert_equal, inputs, reduced
 
 import ringcoll
+from ringcoll.algorithms import direct
 
 
 def frames_entered(call):
@@ -33,7 +34,7 @@ def test_repeats_run_no_python(transport):
     x, y, wide, other, ones = np.zeros(1), np.zeros(1), np.zeros(n), np.zeros(n), np.ones(n, np.int32)
     fast = ringcoll.accelerate(MPI.COMM_WORLD.Dup())
     for call in [
-        lambda: comm.all_reduce(x[:], "max", out=y[:], algorithm="ring"),
+        lambda: comm.all_reduce(x[:], "MAX".lower(), out=y[:], algorithm="ring"),
         lambda: comm.all_gather(x),
         lambda: comm.all_gather(x, counts=[1] * n, out=wide),
         lambda: comm.reduce_scatter(wide, counts=ones),
@@ -58,6 +59,7 @@ def test_the_same_array_twice_and_then_two(comm):
     for _ in range(2):
         x, out = arrays[comm.rank].copy(), np.zeros(19, np.float32)
         assert_equal(comm.all_reduce(x, out=x), reduced(arrays))
+        assert comm.all_reduce(x, out=(view := x[:])) is view
         x = arrays[comm.rank].copy()
         assert comm.all_reduce(x, out=out) is out
         assert comm.all_reduce(out=out, x=x) is out
@@ -132,3 +134,27 @@ def test_methods_keep_their_signatures_and_can_be_overridden():
         assert [comm.all_reduce(np.ones(1))[0] for _ in range(3)] == [2 * comm.size] * 3
         assert str(inspect.signature(comm.broadcast)) == "(x, root=0, *, algorithm='auto', async_op=False)"
         assert comm.broadcast.__doc__.startswith("Overwrite")
+
+
+def test_an_algorithm_that_refers_to_its_communicator_does_not_keep_it():
+    def use():
+        comm = ringcoll.Communicator()
+
+        def algorithm(program, group, data):
+            assert comm.size == group.size
+            direct.all_reduce(program, group, data)
+
+        assert [comm.all_reduce(np.ones(1), algorithm=algorithm)[0] for _ in "12"] == [comm.size] * 2
+        return weakref.ref(comm)
+
+    reference = use()
+    gc.collect()
+    assert reference() is None
+
+
+def test_fortran_order_of_a_type_that_dlpack_lacks():
+    fast = ringcoll.accelerate(MPI.COMM_WORLD.Dup())
+    x = np.asfortranarray(np.arange(6, dtype=np.longdouble).reshape(2, 3) + fast.rank)
+    fast.Bcast(x)
+    fast.Free()
+    assert x.tolist() == [[0, 1, 2], [3, 4, 5]]
