@@ -76,8 +76,9 @@ def slice_bytes(collective: str, algorithm: str, size: int, shape: Shape) -> int
         return _SHARED_SLICE_BYTES
     if collective == "broadcast":  # the others are idle until the root has copied the first slice
         return min(max(size // 8, 2 * _WAIT_BYTES), 2 * _CORE_SLICE_BYTES)
-    passes_once = collective in ("all_gather", "all_to_all")
-    return max(_CORE_SLICE_BYTES * (2 if passes_once else 1), _WAIT_BYTES * shape.ranks)
+    # A ring or an owner comes back to the lines that it began with. Other schedules gain more from fewer steps.
+    returns = algorithm in ("ring", "direct") and collective not in ("all_gather", "all_to_all")
+    return max(_CORE_SLICE_BYTES * (1 if returns else 2), _WAIT_BYTES * shape.ranks)
 
 
 def window(shape: Shape) -> int:
