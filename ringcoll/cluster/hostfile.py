@@ -14,6 +14,7 @@ MAX_BYTES = 2 << 20
 _NAME = re.compile(r"(?![0-9]+$)\w[\w.-]{0,63}", re.ASCII)
 _HOSTS = re.compile(r"(?:[^@]+@)?([^:*]*)(?:[:*](.*))?")
 _SLURM_VARIABLE = re.compile(r"^(?:export\s+)?slurm_(?:job_|step_)?(?:nodelist|tasks_per_node)=", re.IGNORECASE)
+_SPACE_AT_MARK = re.compile(r" (?=[=:*,])|(?<=[=:*,]) ")
 _ALIASES = {"count": "slots", "cpu": "slots", "slots_max": "max_slots"}
 _OPTIONS = ("slots", "max_slots", "binding", "ifhn", "user", "username", "port")  # only the first two matter here
 
@@ -57,7 +58,7 @@ def rank_hosts(hosts: Mapping[str, int], round_robin: bool = False) -> list[str]
 
 def _read_line(line: str, number: int, entries: list[_Entry]) -> None:
     line = _SLURM_VARIABLE.sub("", " ".join(line.partition("#")[0].split())).strip("\"'")
-    words = re.sub(r" ?([=:*,]) ?", r"\1", line).split()
+    words = _SPACE_AT_MARK.sub("", line).split()
     if not words:
         return
     if slurm.is_task_counts(words[0]) and len(words) == 1:

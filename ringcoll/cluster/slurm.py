@@ -25,7 +25,7 @@ def is_task_counts(word: str) -> bool:
 
 def task_counts(word: str) -> list[int]:
     counts: list[int] = []
-    for tasks, repeats in _RUN.findall(word):
+    for tasks, repeats in map(re.Match.groups, _RUN.finditer(word)):
         counts += [count(tasks)] * count(repeats or "1")
         if len(counts) > MAX_DEVICES:
             raise ValueError(TOO_MANY)
