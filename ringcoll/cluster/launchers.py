@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ringcoll.cluster.network import INTERFACE, SCRATCH, Host
-from ringcoll.cluster.tools import call
+from ringcoll.cluster.tools import INSTALL_MPI, call
 from ringcoll.errors import RingcollError
 
 # UCX and libfabric see one kernel, and would use its memory between hosts.
@@ -21,7 +21,7 @@ def launch_line(mpirun: str, hosts: Sequence[Host], placement: Sequence[str]) ->
     version = call(mpirun, "--version")
     dialect = next((dialect for mark, dialect in _DIALECTS.items() if mark in version), None)
     if dialect is None:
-        raise RingcollError(f"{mpirun} is not from MPICH, Open MPI or Intel MPI; run: pip install 'ringcoll[mpich]'")
+        raise RingcollError(f"{mpirun} is not from MPICH, Open MPI or Intel MPI; {INSTALL_MPI}")
     addresses = {host.name: host.address for host in hosts}
     flags, variables = dialect(_agent(hosts), [addresses[name] for name in placement])
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(_BATCH_SYSTEMS)}
