@@ -4,6 +4,7 @@ from typing import Any
 
 from ringcoll.kernels.layout import CACHE_LINE_BYTES
 from ringcoll.kernels.machine import compiled, copy_line, fence, memcpy, prefetch, prefetch_to_write, stream_line
+from ringcoll.kernels.records import is_in_place
 
 _RUNS = 4  # copied in turn, as a processor fetches more lines at once from several pages than from one
 _TURN_BYTES = 4 * CACHE_LINE_BYTES
@@ -37,7 +38,7 @@ def copy_large(state: Any, plan: Any, target: int, source: int, size: int) -> No
 
     That does not pay for lines that this slice has just read, unless other ranks have had the core since.
     """
-    in_place = state.output - state.input == plan.alias_offset
+    in_place = is_in_place(state, plan)
     touched = max(plan.input_bytes, plan.output_bytes) if in_place else plan.input_bytes + plan.output_bytes
     if touched < plan.cold_bytes:
         memcpy(target, source, size)

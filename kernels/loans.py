@@ -16,7 +16,7 @@ from ringcoll.kernels.layout import (
     RECEIVES_IN_PLACE,
 )
 from ringcoll.kernels.machine import compiled
-from ringcoll.kernels.records import argument_at, header_at, header_of, operand_at
+from ringcoll.kernels.records import argument_at, header_at, header_of, is_in_place, operand_at
 
 
 @compiled
@@ -43,7 +43,7 @@ def _borrow(state: Any, plan: Any, table: Any, number: int, move: Any) -> int:
 @compiled
 def apply_loans(state: Any, plan: Any, table: Any, number: int, move: Any) -> int:
     """Rewrite a move's arguments. Returns its number of targets, of which the slot is the first."""
-    in_place = state.output - state.input == plan.alias_offset
+    in_place = is_in_place(state, plan)
     if move.loan == RECEIVES_IN_PLACE and in_place and _in_heap(state, state.input):
         return 0
     served = _borrow(state, plan, table, number, move)

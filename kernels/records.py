@@ -40,3 +40,8 @@ def header_of(plan: Any, number: int, region: int) -> int:
 @compiled
 def stamp_of(state: Any, number: int) -> int:
     return state.chain ^ number
+
+
+@compiled
+def is_in_place(state: Any, plan: Any) -> bool:
+    return state.output - state.input == plan.alias_offset

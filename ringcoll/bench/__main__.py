@@ -46,8 +46,7 @@ def _algorithms(options: argparse.Namespace, named: dict[str, Choice], comm: Com
 
 
 def _check_memory(size: int, comm: Communicator) -> None:
-    team = comm._engine.team
-    neighbours = sum(member.machine == team.members[team.rank].machine for member in team.members)
+    neighbours = len(comm._engine.team.near)
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if any(everyones(3 * size * neighbours > memory)):
         raise ValueError(f"buffers of {format_size(size)} on every rank do not fit in memory; lower -e")

@@ -43,7 +43,7 @@ class Plan:
     """Everything that the executor needs for a call, but the arrays.
 
     `blocks[s, b]` is the number of elements in block b. It has a row for each source rank where the
-    collective transposes, and one row otherwise.
+    collective transposes, and one row otherwise. `total_bytes` is the size of its longest row.
     """
 
     def __init__(
@@ -52,13 +52,13 @@ class Plan:
         signature: Signature,
         item_bytes: int,
         blocks: np.ndarray,
+        total_bytes: int,
         slicing: Slicing,
         memory: HostMemory,
     ) -> None:
         self.table, self.item_bytes = table, item_bytes
         lengths = self._chunk_lengths(blocks)
         self._lengths = lengths.ravel()
-        total_bytes = int(blocks.sum(axis=1).max()) * item_bytes
         pool, self.slices = self._choose_pool(total_bytes, slicing)
         pieces = self._pieces(self.slices)
         self._regions, slot_offsets = self._lay_out(pieces)

@@ -86,14 +86,16 @@ class Memos:
             plan, source, target = plan_at(state.plan), state.input, state.output
             if state.gate > 1 or state.busy or state.ended:
                 return
-            memo, alive = layout.Memo(key), [*map(self._hold, given.identities), plan, counters[name]]
-            if plan and state.call == before + 1 and given.fit_key:
-                memo = _memo_of(key, plan, source, target, given.arrays, result)
-                memo.counter = ctypes.addressof(counters[name])
-                if memo.result == FRESH:
-                    alive.append(partial(np.empty, result.shape, result.dtype))
-                    memo.allocate = id(alive[-1])
-            self._store(memo, alive if memo.plan else [])
+            ran_one_plan = state.call == before + 1 and given.fit_key
+            if not (plan and ran_one_plan and (memo := _memo_of(key, plan, source, target, given.arrays, result))):
+                self._store(layout.Memo(key), [])
+                return
+            alive = [*map(self._hold, given.identities), plan, counters[name]]
+            memo.counter = ctypes.addressof(counters[name])
+            if memo.result == FRESH:
+                alive.append(partial(np.empty, result.shape, result.dtype))
+                memo.allocate = id(alive[-1])
+            self._store(memo, alive)
         finally:
             state.gate -= 1
 
@@ -139,16 +141,18 @@ def _leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _memo_of(key: int, plan: Plan, source: int, target: int, arrays: dict[int, np.ndarray], result: Any) -> layout.Memo:
-    """One with no plan if the executor was given a copy, or if the result is more than an array."""
+def _memo_of(
+    key: int, plan: Plan, source: int, target: int, arrays: dict[int, np.ndarray], result: Any
+) -> layout.Memo | None:
+    """None if the executor was given a copy, or if the result is more than an array."""
     returned = NO_ARRAY if result is None else next((r for r in (SECOND, FIRST) if arrays.get(r) is result), FRESH)
     if returned == FRESH:
         if type(result) is not np.ndarray or result.base is not None:
-            return layout.Memo(key)
+            return None
         arrays = arrays | {FRESH: result}
     reads, writes = _locate(source, plan.record.input_bytes, arrays), _locate(target, plan.record.output_bytes, arrays)
     if not (reads and writes):
-        return layout.Memo(key)
+        return None
     memo = layout.Memo(key, plan.address, result=returned)
     (memo.source, memo.source_offset), (memo.target, memo.target_offset) = reads, writes
     return memo

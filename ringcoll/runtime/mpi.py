@@ -5,6 +5,7 @@ import os
 import pickle
 import socket
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import accumulate
@@ -78,6 +79,17 @@ def failed_ranks(comm: MPI.Comm) -> list[int]:
     failed.Free()
     whole.Free()
     return ranks
+
+
+def comm_of(parent: MPI.Intracomm, ranks: Sequence[int], tag: int) -> MPI.Intracomm:
+    """Collective among `ranks` alone. Open MPI sends its messages as ordinary ones, so `tag` must be unused."""
+    whole = parent.Get_group()
+    part = whole.Incl(ranks)
+    try:
+        return parent.Create_group(part, tag)
+    finally:
+        part.Free()
+        whole.Free()
 
 
 def finalize_without_launcher() -> None:

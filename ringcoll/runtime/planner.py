@@ -68,7 +68,7 @@ class Planner:
             table.schedule.name, schedule=0,
         )  # fmt: skip
         slicing = self._selector.slicing(table.schedule, size, bool(self._emulation), slice_bytes)
-        plan = Plan(table, signature, request.item_bytes, blocks, slicing, self._memory)
+        plan = Plan(table, signature, request.item_bytes, blocks, size, slicing, self._memory)
         if self._emulation:
             message_bytes = size * table.mean_message / plan.slices
             plan.record.slowdown = self._emulation.slowdown(message_bytes) if slicing.window > 1 else 1

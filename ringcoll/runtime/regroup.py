@@ -13,13 +13,7 @@ from ringcoll.runtime.team import Team
 
 def subteam(team: Team, ranks: Sequence[int]) -> Team:
     """Collective among `ranks` alone, which become ranks 0, 1, ... of the new team."""
-    whole = team.comm.Get_group()
-    part = whole.Incl(ranks)
-    try:
-        return team.part(team.comm.Create_group(part, CREATE_TAG), ranks)
-    finally:
-        part.Free()
-        whole.Free()
+    return team.part(mpi.comm_of(team.comm, ranks, CREATE_TAG), ranks)
 
 
 def agree_on_failed(team: Team, failed: list[int]) -> None:

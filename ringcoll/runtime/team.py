@@ -53,9 +53,13 @@ def _process_state(pid: int) -> str:
         return "?"
 
 
+def _cpus_of(members: list[Member]) -> frozenset[int]:
+    return frozenset().union(*(member.cpus for member in members))
+
+
 def _ranks_per_core(near: list[Member]) -> float:
     """How crowded one machine is, by affinity masks and by quota."""
-    cpus = frozenset().union(*(member.cpus for member in near))
+    cpus = _cpus_of(near)
     ranks = len(near)
     if len(cpus) > 1 and all(member.cpus == cpus for member in near):  # unbound, so other ranks share these cores
         ranks = max(ranks, near[0].neighbours)
@@ -97,10 +101,15 @@ class Team:
     def hosts(self) -> list[str]:
         return [member.host for member in self.members]
 
+    @property
+    def near(self) -> list[Member]:
+        """The members on this rank's machine."""
+        return [member for member in self.members if member.machine == self.members[self.rank].machine]
+
     def cache_bytes(self) -> float:
         """This rank's share of the last cache, which the team's other ranks on its machine fill too."""
-        near = [member for member in self.members if member.machine == self.members[self.rank].machine]
-        return cache_share_bytes(frozenset().union(*(member.cpus for member in near)), len(near))
+        near = self.near
+        return cache_share_bytes(_cpus_of(near), len(near))
 
     def dead_ranks(self) -> list[int]:
         """The ranks whose processes this one can see to be gone, or that MPI knows to be."""

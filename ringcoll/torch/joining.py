@@ -56,11 +56,7 @@ def _sub_group(ranks: list[int], seconds: float) -> RingcollGroup:
     """Collective among `ranks` alone."""
     if isinstance(dist.group.WORLD, RingcollGroup):
         dist.group.WORLD.messages.meet(ranks, seconds)  # Create_group has no timeout
-    whole = MPI.COMM_WORLD.Get_group()
-    part = whole.Incl(ranks)
-    own = MPI.COMM_WORLD.Create_group(part, _CREATE_TAG)
-    part.Free()
-    whole.Free()
+    own = mpi.comm_of(MPI.COMM_WORLD, ranks, _CREATE_TAG)
     # RINGCOLL_TOPOLOGY describes the whole job.
     topology = None if ranks == list(range(MPI.COMM_WORLD.size)) else "host"
     return RingcollGroup(Communicator(own, topology=topology, timeout=seconds), Messages(own, seconds))
