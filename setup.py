@@ -2,8 +2,11 @@
 
 from setuptools import find_packages, setup
 
+packages = find_packages(include=["ringcoll", "ringcoll.*"], exclude=["ringcoll.kernels", "ringcoll.kernels.*"])
+kernels = find_packages(include=["kernels", "kernels.*"])
+
 setup(
-    packages=[*find_packages(include=["ringcoll", "ringcoll.*"]), "ringcoll.kernels"],
+    packages=[*packages, *(f"ringcoll.{name}" for name in kernels)],
     package_dir={"ringcoll": "ringcoll", "ringcoll.kernels": "kernels"},
     package_data={"ringcoll": ["py.typed"], "ringcoll.draw": ["*.html", "*.js", "*.css"]},
 )

@@ -4,11 +4,11 @@ import sys
 from pathlib import Path
 
 from ringcoll.algorithms.catalogue import schedule_for
-from ringcoll.plots import Curve, Panel, save_bandwidth_plot
+from ringcoll.draw.plots import Curve, Panel, save_bandwidth_plot
 from ringcoll.simulate import Simulator
-from ringcoll.tables import microseconds, print_table
-from ringcoll.topology.mapper import load_topology
-from ringcoll.units import format_size
+from ringcoll.text.tables import microseconds, print_table
+from ringcoll.text.units import format_size
+from ringcoll.topology.loading import load_topology
 
 SIZES = [1 << power for power in range(14, 31, 2)]
 FORWARDING = ("ring", "direct")  # one way round, and the shorter way round

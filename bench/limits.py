@@ -17,13 +17,13 @@ import numpy as np
 from numba import njit
 
 from ringcoll.kernels.cache import address_of
-from ringcoll.kernels.callables import entry
-from ringcoll.kernels.layout import State
-from ringcoll.kernels.machine import load_acquire, pause, sched_yield, store_release
+from ringcoll.kernels.codegen.machine import load_acquire, pause, sched_yield, store_release
+from ringcoll.kernels.layouts.state import State
 from ringcoll.kernels.operations import TYPES, kernel_for, operations_of
+from ringcoll.kernels.python.callables import entry
 from ringcoll.kernels.target import target_machine
-from ringcoll.tables import microseconds, print_table
-from ringcoll.units import format_size
+from ringcoll.text.tables import microseconds, print_table
+from ringcoll.text.units import format_size
 
 CORES = sorted(os.sched_getaffinity(0))
 BLOCK = 128 << 10  # of the core-to-core test: large enough to hide the flags, small enough for a core's cache

@@ -7,10 +7,10 @@ import random
 import sys
 import time
 
-from ringcoll.tables import print_table
+from ringcoll.text.tables import print_table
 from ringcoll.topology.graph import OpticalDomain
-from ringcoll.topology.orchestrator import by_rack, greedy, measure, orchestrate
-from ringcoll.topology.racks import Racks
+from ringcoll.topology.optical.orchestrator import by_rack, greedy, measure, orchestrate
+from ringcoll.topology.optical.racks import Racks
 from ringcoll.topology.specs import parse_optical
 
 NODES, PER_NODE, K, TP = 2048, 4, 3, 32

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ringcoll.algorithms.catalogue import schedule_for
-from ringcoll.plots import Curve, Panel, save_bandwidth_plot
+from ringcoll.draw.plots import Curve, Panel, save_bandwidth_plot
 from ringcoll.simulate import Simulator, lower_bound
-from ringcoll.tables import print_table
-from ringcoll.topology.mapper import load_topology
-from ringcoll.units import format_size
+from ringcoll.text.tables import print_table
+from ringcoll.text.units import format_size
+from ringcoll.topology.loading import load_topology
 
 SIZES = [1 << power for power in range(12, 31, 2)]
 SHOWN = [16 << 10, 1 << 20, 64 << 20]

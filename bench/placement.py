@@ -11,9 +11,9 @@ from statistics import median
 
 from ringcoll.algorithms.catalogue import schedule_for
 from ringcoll.simulate import simulate
-from ringcoll.tables import microseconds, print_table
+from ringcoll.text.tables import microseconds, print_table
 from ringcoll.topology import Topology
-from ringcoll.topology.mapper import load_topology
+from ringcoll.topology.loading import load_topology
 
 SIZE_BYTES = 64 << 20
 HOSTS = 4

@@ -40,7 +40,7 @@ class Case(NamedTuple):
 
 def draw_case(chance: random.Random, comm: ringcoll.Communicator) -> Case:
     collective = chance.choice(["all_reduce"] * 3 + list(COLLECTIVES))
-    algorithm = chance.choice(["auto"] * 3 + applicable(collective, comm._topology))
+    algorithm = chance.choice(["auto"] * 3 + applicable(collective, comm.topology))
     count = int(LARGEST ** (chance.random() ** 2 * chance.random() ** 0.5)) - chance.randrange(2)
     if COLLECTIVES[collective].blocked:
         count = -(-count // comm.size)

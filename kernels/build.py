@@ -12,11 +12,11 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 from numba import cfunc, types
 
-from ringcoll.kernels import fold
-from ringcoll.kernels.entries import ENTRIES
-from ringcoll.kernels.layout import METHODS, Method
-from ringcoll.kernels.machine import OPTIONS, WORD
+from ringcoll.kernels.codegen import fold
+from ringcoll.kernels.codegen.machine import OPTIONS, WORD
+from ringcoll.kernels.layouts.state import METHODS, Method
 from ringcoll.kernels.operations import KERNELS
+from ringcoll.kernels.python.entries import ENTRIES
 from ringcoll.kernels.target import target_machine
 
 

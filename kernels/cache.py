@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from ringcoll.errors import RingcollError, notice
 from ringcoll.kernels.target import processor, target_machine
 
 _CHECKSUM_BYTES = 32
+_KEPT = ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES")  # they name the target, and are part of the file's name
 _SOURCES = Path(__file__).parent
 _loading = threading.Lock()  # two threads would each load the code, and one copy would be freed while in use
 
@@ -38,10 +40,16 @@ def folders() -> Iterator[Path]:
     yield Path("/dev/shm", f"ringcoll-{os.getuid()}")
 
 
+def _numba_version() -> bytes:
+    """The file that holds it. Importing Numba, or `importlib.metadata`, would slow every rank's start."""
+    spec = find_spec("numba")
+    return Path(spec.origin).with_name("_version.py").read_bytes() if spec and spec.origin else b""
+
+
 def file_name() -> str:
-    """The cached file's name. It changes with any file in `kernels/`, and with the processor."""
-    digest = hashlib.sha256(repr((llvmlite.__version__, processor())).encode())
-    for source in sorted(_SOURCES.glob("*.py")):
+    """The cached file's name. It changes with any file under `kernels/`, the compilers and the processor."""
+    digest = hashlib.sha256(repr((llvmlite.__version__, _numba_version(), processor())).encode())
+    for source in sorted(_SOURCES.rglob("*.py")):
         digest.update(source.read_bytes())
     return f"kernels-{digest.hexdigest()[:24]}.o"
 
@@ -63,11 +71,13 @@ def read(path: Path) -> bytes | None:
 
 
 def _compile() -> bytes:
-    notice("compiling the kernels for this processor; this happens once and takes about 20 s")
+    notice("compiling the kernels for this processor; this happens once, and takes under a minute")
     paths = [str(_SOURCES.parent.parent), *filter(None, sys.path)]
-    variables = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "NUMBA_DISABLE_JIT": "0"}
+    # A user's Numba switches are for the user's code. They come from variables, or from a file in the current folder.
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_") or name in _KEPT}
+    variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths))
     command = [sys.executable, "-P", "-m", "ringcoll.kernels.build"]
-    done = subprocess.run(command, env=variables, capture_output=True, stdin=subprocess.DEVNULL)
+    done = subprocess.run(command, env=variables, cwd=_SOURCES, capture_output=True, stdin=subprocess.DEVNULL)
     if done.returncode:
         raise RingcollError(f"compiling the kernels failed:\n{done.stderr.decode(errors='replace')[-2000:]}")
     return done.stdout[done.stdout.index(b"\x7fELF") :]  # a site's start-up files may have printed first

@@ -20,11 +20,13 @@ if TYPE_CHECKING:
     from ringcoll.communicator import Communicator
     from ringcoll.dropin import accelerate
     from ringcoll.formats import load_schedule, save_schedule
+    from ringcoll.runtime.background import Handle
 
 __version__ = "0.1.0"
 __all__ = [
     "CollectiveTimeout",
     "Communicator",
+    "Handle",
     "MismatchError",
     "PeerFailure",
     "RingcollError",
@@ -37,6 +39,7 @@ __all__ = [
 
 _LAZY = {
     "Communicator": "ringcoll.communicator",
+    "Handle": "ringcoll.runtime.background",
     "accelerate": "ringcoll.dropin",
     "load_schedule": "ringcoll.formats",
     "save_schedule": "ringcoll.formats",
@@ -46,7 +49,7 @@ _LAZY = {
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'ringcoll' has no attribute {name!r}")
-    if sys.platform != "linux" and name in ("Communicator", "accelerate"):
+    if sys.platform != "linux" and name in ("Communicator", "Handle", "accelerate"):
         raise RingcollError(f"ringcoll runs collectives on Linux only, not on {sys.platform}")
     globals()[name] = getattr(import_module(_LAZY[name]), name)
     return globals()[name]

@@ -8,24 +8,26 @@ from typing import Any, Self
 
 import numpy as np
 
-from ringcoll import arrays, calls
 from ringcoll.algorithms.catalogue import Choice
-from ringcoll.calls import Counts
-from ringcoll.dispatch import Binding, Dispatcher
+from ringcoll.api import arrays, calls
+from ringcoll.api.calls import Counts
+from ringcoll.api.consensus import agreed_topology, agreed_tuning
+from ringcoll.api.dispatch import Deferral, Dispatcher
+from ringcoll.api.repeatable import repeatable
+from ringcoll.api.settings import DEFAULT_TIMEOUT, Settings, read_settings
 from ringcoll.errors import RingcollError, notice
 from ringcoll.kernels.cache import address_of
 from ringcoll.kernels.target import processor
-from ringcoll.repeatable import repeatable
-from ringcoll.runtime import lifetime, mpi, regroup
 from ringcoll.runtime.emulation import Clocks, Emulation
 from ringcoll.runtime.engine import Engine
+from ringcoll.runtime.failure import lifetime
 from ringcoll.runtime.memos import Counters
-from ringcoll.runtime.mpi import MPI
-from ringcoll.runtime.team import Team
+from ringcoll.runtime.team import mpi, regroup
+from ringcoll.runtime.team.members import Team
+from ringcoll.runtime.team.mpi import MPI
 from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.selection import Selector, Shape
 from ringcoll.selection.tuning import Tuning, describe
-from ringcoll.settings import DEFAULT_TIMEOUT, Settings, agreed_topology, agreed_tuning, read_settings
 from ringcoll.topology import Topology
 from ringcoll.topology.mapper import restrict, without
 
@@ -41,6 +43,7 @@ class Communicator:
     __slots__ = ("__dict__", "__weakref__", "_ringcoll_state")  # see `Memos.serve`
     rank: int
     size: int
+    topology: Topology
 
     def __init__(
         self,
@@ -75,7 +78,7 @@ class Communicator:
         self, team: Team, settings: Settings, topology: Topology, clocks: Clocks | None, tuning: Tuning | None
     ) -> None:
         self.rank, self.size = team.rank, team.size
-        self._settings, self._topology = settings, topology
+        self._settings, self.topology = settings, topology
         self._engine = engine = Engine(team, settings.shared, settings.trace)
         self._emulation = Emulation(team.rank, topology, clocks) if clocks else None
         shape = Shape(team.size, len(set(engine.memory.hosts)), max(team.crowding))
@@ -163,7 +166,7 @@ class Communicator:
         """Check and bind a call of the method with this name once. Each call of the result runs it on those arrays."""
         if collective not in (*COLLECTIVES, "barrier"):
             raise ValueError(f"unknown collective {collective!r}; use one of {', '.join(COLLECTIVES)}, barrier")
-        return getattr(self, collective)(*arguments, async_op=Binding(async_op), **keywords)
+        return getattr(self, collective)(*arguments, async_op=Deferral(async_op), **keywords)
 
     def empty(self, shape: int | Sequence[int], dtype: Any = np.float64) -> np.ndarray:
         """An array in shared memory, which collectives use with no staging copy. All ranks must call this."""
@@ -186,7 +189,7 @@ class Communicator:
             return None
         ranks = sorted(np.flatnonzero(colors == color).tolist(), key=keys.__getitem__)
         clocks = self._emulation.clocks if self._emulation else None
-        return self._derived(regroup.subteam(self._engine.team, ranks), restrict(self._topology, ranks), clocks)
+        return self._derived(regroup.subteam(self._engine.team, ranks), restrict(self.topology, ranks), clocks)
 
     def reconfigure(self, failed: Iterable[int] | None = None) -> Self:
         """Close this communicator, and return one of the survivors, in their old order. Only they call it.
@@ -198,14 +201,14 @@ class Communicator:
             regroup.require_fault_tolerance()
             self._engine.withdraw("left to reconfigure")
             survivors, ranks = regroup.survivors(team)
-            topology = without(self._topology, [rank for rank in range(self.size) if rank not in ranks])
+            topology = without(self.topology, [rank for rank in range(self.size) if rank not in ranks])
         else:
             dropped = sorted(set(map(operator.index, failed)))
             if self.rank in dropped or not set(dropped) <= set(range(self.size)):
                 raise ValueError(
                     f"failed must list other ranks from 0 to {self.size - 1}; rank {self.rank} gave {dropped}"
                 )
-            topology = without(self._topology, dropped)
+            topology = without(self.topology, dropped)
             self._engine.withdraw(f"left to reconfigure without ranks {dropped}")
             regroup.agree_on_failed(team, dropped)
             survivors = regroup.subteam(team, [rank for rank in range(self.size) if rank not in dropped])
@@ -217,15 +220,17 @@ class Communicator:
         """`algorithm` is the last one run. `bytes_to` is the payload sent so far, by peer rank.
 
         On an emulated fabric, `link_bytes` is that payload by link, and `time_scale` is the wall-clock
-        seconds that one second of the fabric took in the last call.
+        seconds that one second of the fabric took in the last call. `machine` is what `auto` chooses by.
         """
-        last = self._engine.last_signature()
+        last, shape = self._engine.last_signature(), self._selector.shape
         sent = dict(enumerate(self._engine.bytes_to))
         return {
             "algorithm": last.algorithm if last else None,
             "bytes_to": sent,
             "link_bytes": self._emulation.link_bytes() if self._emulation else {},
             "time_scale": self._call.time_scale,
+            "emulated": self._emulation is not None,
+            "machine": {"ranks": shape.ranks, "hosts": shape.hosts, "ranks_per_core": shape.crowding},
         }
 
     def close(self) -> None:
@@ -241,7 +246,7 @@ class Communicator:
         self._close(error)
 
     def __repr__(self) -> str:
-        return f"<ringcoll.Communicator: rank {self.rank} of {self.size} on {self._topology.spec}>"
+        return f"<ringcoll.Communicator: rank {self.rank} of {self.size} on {self.topology.spec}>"
 
     def _repeat_calls_of(self, owner: Any, kind: type, counters: Counters | None = None) -> None:
         if not self._call.watches_calls:

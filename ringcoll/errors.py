@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 
 
-class RingcollError(Exception):
+class RingcollError(RuntimeError):
     """The base of every error that is not a wrong argument."""
 
 

@@ -55,7 +55,7 @@ class _World:
         from ringcoll.dropin import accelerate
 
         self.rank = self.comm.rank
-        runtime = sys.modules.get("ringcoll.runtime.mpi")
+        runtime = sys.modules.get("ringcoll.runtime.team.mpi")
         if runtime is None or hasattr(runtime, "MPI"):  # or it is the importer, and cannot be used yet
             accelerate(self.comm)
 

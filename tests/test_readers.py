@@ -10,10 +10,10 @@ from launch import ROOT
 from ringcoll import ScheduleError, TopologyError, load_schedule
 from ringcoll.algorithms.catalogue import schedule_for
 from ringcoll.cluster.hostfile import read_hostfile
-from ringcoll.faults.trace import read_trace
+from ringcoll.faults.history import read_trace
 from ringcoll.formats.saved import encode
 from ringcoll.selection.tuning import read_tuning
-from ringcoll.topology.mapper import load_topology
+from ringcoll.topology.loading import load_topology
 
 HOSTS = "a slots=4 max_slots=8 # first\nuser@b:2\nn[01-03,07]\nc*2\n"
 GRAPH = (ROOT / "examples/topologies/custom.toml").read_text()

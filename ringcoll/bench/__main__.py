@@ -7,24 +7,25 @@ import sys
 from ringcoll.errors import RingcollError, ScheduleError, TopologyError, notice
 
 try:
-    from ringcoll.runtime.mpi import MPI
+    from ringcoll.runtime.team.mpi import MPI
 except RingcollError as error:
     notice(str(error))
     sys.exit(2)
 
 from ringcoll.algorithms.catalogue import Choice, applicable, require, schedule_for
-from ringcoll.arguments import call_of, resolve_algorithms
 from ringcoll.bench import report
+from ringcoll.bench.curves import save_plot
 from ringcoll.bench.fabrics import print_fabrics, run_fabrics
-from ringcoll.bench.measure import Effort, everyones, failing_together, measure
+from ringcoll.bench.measure import Effort, everyones, failing_together, measure, shape_of
 from ringcoll.bench.options import kinds_of, make_parser, sizes_of
-from ringcoll.bench.plot import save_plot
 from ringcoll.bench.results import Result, write_json
 from ringcoll.bench.workload import Workload, mpi_can_run
+from ringcoll.cli.arguments import call_of, resolve_algorithms
 from ringcoll.communicator import Communicator
-from ringcoll.plots import check_plot_path
-from ringcoll.textfiles import require_writable
-from ringcoll.units import format_size
+from ringcoll.draw.plots import check_plot_path
+from ringcoll.runtime.team.members import describe_self
+from ringcoll.text.textfiles import require_writable
+from ringcoll.text.units import format_size
 
 _SHOWN = ("ring", "ibing", "dual_ring", "tree", "hierarchical")
 _FIRST = MPI.COMM_WORLD.rank == 0
@@ -32,21 +33,22 @@ _FIRST = MPI.COMM_WORLD.rank == 0
 
 def _algorithms(options: argparse.Namespace, named: dict[str, Choice], comm: Communicator) -> dict[str, Choice]:
     if not named:
-        possible = applicable(options.collective, comm._topology)
+        possible = applicable(options.collective, comm.topology)
         names = [*(name for name in _SHOWN if name in possible), "auto", *["mpi"] * (not options.emulate)]
         return {name: name for name in names}
     if options.emulate and "mpi" in named:
         raise ValueError("MPI's own collective cannot run on emulated links; leave out mpi or --emulate")
     for algorithm in named.values():
         if not isinstance(algorithm, str):
-            schedule_for(algorithm, options.collective, comm._topology, options.root)
+            schedule_for(algorithm, options.collective, comm.topology, options.root)
         elif algorithm not in ("auto", "mpi"):
-            require(algorithm, options.collective, comm._topology)
+            require(algorithm, options.collective, comm.topology)
     return named
 
 
-def _check_memory(size: int, comm: Communicator) -> None:
-    neighbours = len(comm._engine.team.near)
+def _check_memory(size: int) -> None:
+    machine = describe_self().machine
+    neighbours = everyones(machine).count(machine)
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if any(everyones(3 * size * neighbours > memory)):
         raise ValueError(f"buffers of {format_size(size)} on every rank do not fit in memory; lower -e")
@@ -57,7 +59,7 @@ def _sweep(options: argparse.Namespace, comm: Communicator) -> list[Result]:
         named = {} if options.algorithm is None else resolve_algorithms(options.algorithm)
     options.collective, options.root = call_of(options, named.values(), comm.size)
     algorithms, sizes, kinds = _algorithms(options, named, comm), sizes_of(options), kinds_of(options)
-    _check_memory(sizes[-1], comm)
+    _check_memory(sizes[-1])
     effort = Effort(options.iters, options.warmup_iters, options.check)
     cases = [(element, op, size) for element, op in kinds for size in sizes]
     results: list[Result] = []
@@ -90,12 +92,11 @@ def _run(options: argparse.Namespace) -> int:
     library = f"{name} {'.'.join(map(str, version))}"
     with Communicator(topology=options.topology, emulate=options.emulate) as comm:
         results = _sweep(options, comm)
-        team, topology = comm._engine.team, comm._topology
-    one_memory = len(set(team.hosts)) == 1 and comm._settings.shared
-    emulated = run_fabrics(team.rank, team.size) if by_default and one_memory else []
+    shape, hosts = shape_of(comm), len(set(everyones(describe_self().host)))
+    emulated = run_fabrics(comm.rank, comm.size) if by_default and shape.hosts == 1 else []
     if _FIRST:
-        crowding = team.crowding[0]
-        print(f"# ringcoll {options.collective}: {team.size} ranks on {len(set(team.hosts))} host(s), with {library}")
+        crowding = shape.crowding
+        print(f"# ringcoll {options.collective}: {comm.size} ranks on {hosts} host(s), with {library}")
         print(f"# topology {results[0].topology}; {crowding:.3g} rank(s) a core")
         if options.emulate:
             scale = min(result.time_scale for result in results)
@@ -108,9 +109,9 @@ def _run(options: argparse.Namespace) -> int:
             print_fabrics(emulated)
         report.print_verdict(results + emulated)
         if options.json:
-            write_json(options.json, results + emulated, team.size, library)
+            write_json(options.json, results + emulated, comm.size, library)
         if options.plot:
-            save_plot(options.plot, results, topology)
+            save_plot(options.plot, results, comm.topology)
     return 1 if any(result.wrong for result in results + emulated) else 0
 
 

@@ -8,8 +8,8 @@ from ringcoll.bench.results import Result
 from ringcoll.bench.workload import Workload
 from ringcoll.communicator import Communicator
 from ringcoll.errors import notice
-from ringcoll.tables import microseconds, print_table
-from ringcoll.units import format_size
+from ringcoll.text.tables import microseconds, print_table
+from ringcoll.text.units import format_size
 
 _BYTES = 16 << 20
 

@@ -13,8 +13,9 @@ from ringcoll.bench.workload import Workload
 from ringcoll.communicator import Communicator
 from ringcoll.errors import ScheduleError
 from ringcoll.kernels.operations import HALVES
-from ringcoll.runtime import mpi
-from ringcoll.runtime.mpi import MPI
+from ringcoll.runtime.team import mpi
+from ringcoll.runtime.team.mpi import MPI
+from ringcoll.selection import Shape
 from ringcoll.simulate import Simulator
 
 _ROUND_SECONDS = 0.04
@@ -46,6 +47,11 @@ def failing_together() -> Iterator[None]:
         problem = str(error)
     if problem := next(filter(None, everyones(problem)), None):
         raise ValueError(problem)
+
+
+def shape_of(comm: Communicator) -> Shape:
+    machine = comm.stats()["machine"]
+    return Shape(machine["ranks"], machine["hosts"], machine["ranks_per_core"])
 
 
 def time_calls(comm: Communicator, call: Callable[[], object], calls: int) -> float:
@@ -93,9 +99,9 @@ def measure(work: Workload, algorithms: dict[str, Any], effort: Effort) -> list[
     op, root = work.op if collective.reduces else None, work.root if collective.rooted else None
     return [
         Result(
-            collective.name, name, comm._topology.spec, work.bytes, work.count, work.dtype.name, op, root, ran[name],
+            collective.name, name, comm.topology.spec, work.bytes, work.count, work.dtype.name, op, root, ran[name],
             timing((name, True)), timing((name, False)) if False in placements else None,
-            comm._settings.emulate, _predict(work, ran[name] if name == "auto" else algorithms[name]), scale[name],
+            comm.stats()["emulated"], _predict(work, ran[name] if name == "auto" else algorithms[name]), scale[name],
         )
         for name in algorithms
     ]  # fmt: skip
@@ -103,8 +109,8 @@ def measure(work: Workload, algorithms: dict[str, Any], effort: Effort) -> list[
 
 def _predict(work: Workload, algorithm: Any) -> float | None:
     """The simulator's time, on the rank that reports it, where the topology describes a fabric."""
-    topology = work.comm._topology
-    if work.comm.rank or algorithm == "mpi" or (topology.spec == "host" and not work.comm._settings.emulate):
+    topology = work.comm.topology
+    if work.comm.rank or algorithm == "mpi" or (topology.spec == "host" and not work.comm.stats()["emulated"]):
         return None
     schedule = schedule_for(algorithm, work.collective.name, topology, work.root)
     widens = work.dtype.name in HALVES and work.collective.reduces

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import NoReturn
 
-from ringcoll.arguments import add_collective, add_root, at_least, size
+from ringcoll.cli.arguments import add_collective, add_root, at_least, size
 from ringcoll.kernels.operations import OPERATIONS, TYPES, operations_of
 from ringcoll.schedule.collectives import COLLECTIVES
 

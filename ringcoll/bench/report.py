@@ -4,8 +4,8 @@ from collections import defaultdict
 from statistics import geometric_mean
 
 from ringcoll.bench.results import Result, Timing
-from ringcoll.tables import microseconds, print_table
-from ringcoll.units import format_size
+from ringcoll.text.tables import microseconds, print_table
+from ringcoll.text.units import format_size
 
 _CASE = "{:>12} {:>12} {:>10} {:>6} {:>5}"
 _TIMING = " {:>10} {:>7} {:>7} {:>6}"

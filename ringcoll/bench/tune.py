@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from ringcoll.algorithms.catalogue import applicable
-from ringcoll.bench.measure import time_calls
+from ringcoll.bench.measure import shape_of, time_calls
 from ringcoll.bench.workload import Workload
 from ringcoll.communicator import Communicator
 from ringcoll.errors import RingcollError, notice
 from ringcoll.selection import rules
 from ringcoll.selection.rules import Decision
 from ringcoll.selection.tuning import Row
-from ringcoll.units import format_size
+from ringcoll.text.units import format_size
 
 _ROUND_SECONDS, _ROUNDS = 0.01, 3
 _MARGIN = 0.95  # a change must beat what it replaces by more than the noise
@@ -42,8 +42,8 @@ def _fastest(work: Workload, usual: Decision, others: Iterable[Decision]) -> Dec
 
 def tune(comm: Communicator, collective: str, sizes: list[int]) -> list[Row]:
     """First the algorithm, then its slice size."""
-    shape = comm._selector.shape
-    names = [name for name in applicable(collective, comm._topology) if name not in _FOR_FABRICS]
+    shape = shape_of(comm)
+    names = [name for name in applicable(collective, comm.topology) if name not in _FOR_FABRICS]
     chains = [Decision("chain", count) for count in (1, 4, 8) if "chain" in names and count < comm.size]
     rows = []
     for size in sizes:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ringcoll.communicator import Communicator
 from ringcoll.kernels.operations import COMPLEXES, HALVES
-from ringcoll.runtime.mpi import MPI
+from ringcoll.runtime.team.mpi import MPI
 from ringcoll.schedule.collectives import COLLECTIVES, EVERY_RANK, Spot
 
 _PERIOD = 1009  # a prime, so that a chunk in the wrong place shows

@@ -4,7 +4,7 @@ import argparse
 
 from ringcoll.cluster.hostfile import rank_hosts, read_hostfile
 from ringcoll.cluster.job import Job, run_job
-from ringcoll.units import parse_rate
+from ringcoll.text.units import parse_rate
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -12,11 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ringcoll.arguments import add_json
+from ringcoll.cli.arguments import add_json
 from ringcoll.kernels import cache
-from ringcoll.runtime import origin
-from ringcoll.runtime.cores import quota_cores
-from ringcoll.runtime.memfd import create_memfd
+from ringcoll.runtime.memory.memfd import create_memfd
+from ringcoll.runtime.team import origin
+from ringcoll.runtime.team.cores import quota_cores
 
 _PROBE_SECONDS = 30
 _ROOMY_SHM_BYTES = 512 << 20  # MPICH's own segments overfill 64 MiB at 16 ranks

@@ -4,16 +4,16 @@ import argparse
 from pathlib import Path
 
 from ringcoll.algorithms.catalogue import schedule_for
-from ringcoll.arguments import add_collective, add_root, call_of, positive, resolve_algorithm, size
+from ringcoll.cli.arguments import add_collective, add_root, call_of, positive, resolve_algorithm, size
 from ringcoll.draw.page import to_page
+from ringcoll.draw.plots import check_output_path, require_matplotlib
 from ringcoll.draw.scene import make_scene
 from ringcoll.draw.svg import to_svg
-from ringcoll.plots import check_output_path, require_matplotlib
+from ringcoll.schedule.verify import prove
 from ringcoll.selection import fastest_on_fabric
 from ringcoll.simulate import Simulator
 from ringcoll.topology import Topology
-from ringcoll.topology.mapper import load_topology
-from ringcoll.verify import prove
+from ringcoll.topology.loading import load_topology
 
 # Beyond these, nobody could read the result.
 _MAX_RANKS = 256

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ringcoll.arguments import add_json, at_least, positive
+from ringcoll.cli.arguments import add_json, at_least, positive
+from ringcoll.draw.plots import check_plot_path
+from ringcoll.draw.waste import save_waste_plot
 from ringcoll.errors import notice
 from ringcoll.faults.designs import FORMS, parse_design
-from ringcoll.faults.plot import save_waste_plot
+from ringcoll.faults.history import MAX_DAYS, read_trace
 from ringcoll.faults.replay import Replay, replay
 from ringcoll.faults.sources import PUBLIC_GPUS_PER_SERVER, PUBLIC_SERVERS, Placer, generate
 from ringcoll.faults.timeline import Cluster, Faults
-from ringcoll.faults.trace import MAX_DAYS, read_trace
-from ringcoll.plots import check_plot_path
-from ringcoll.tables import print_table
+from ringcoll.text.tables import print_table
 
 _DESIGNS = ["khop:k=3", "khop:k=2", "big-switch"]
 _DAYS, _REPAIR_DAYS = 100.0, 5.0

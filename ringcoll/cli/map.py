@@ -6,14 +6,15 @@ import os
 import socket
 from collections.abc import Sequence
 
-from ringcoll.arguments import add_json, positive
+from ringcoll.cli.arguments import add_json, positive
 from ringcoll.cluster.hostfile import rank_hosts, read_hostfile
 from ringcoll.errors import TopologyError
-from ringcoll.tables import print_table
+from ringcoll.text.tables import print_table
 from ringcoll.topology.graph import OpticalDomain, Topology
-from ringcoll.topology.mapper import load_topology, place, restrict
-from ringcoll.topology.orchestrator import Plan, cut_domains, greedy, orchestrate
-from ringcoll.topology.racks import DEFAULT_AGGREGATION_RACKS, DEFAULT_RACK_NODES, Racks
+from ringcoll.topology.loading import load_topology
+from ringcoll.topology.mapper import place, restrict
+from ringcoll.topology.optical.orchestrator import Allocation, cut_domains, greedy, orchestrate
+from ringcoll.topology.optical.racks import DEFAULT_AGGREGATION_RACKS, DEFAULT_RACK_NODES, Racks
 from ringcoll.topology.specs import parse_optical
 
 Placed = list[tuple[str, tuple[int, ...]]]  # each rank's device and domains
@@ -113,18 +114,18 @@ def _check_fit(options: argparse.Namespace, ranks: int, hosts: list[str] | None)
         )
 
 
-def _optical_plans(optical: OpticalDomain, options: argparse.Namespace) -> dict[str, Plan]:
+def _optical_plans(optical: OpticalDomain, options: argparse.Namespace) -> dict[str, Allocation]:
     sizes = options.rack_nodes or DEFAULT_RACK_NODES, options.aggregation_racks or DEFAULT_AGGREGATION_RACKS
     job = optical, Racks(optical.nodes, *sizes), options.tp, options.job_share
     return {"orchestrated": orchestrate(*job), "greedy": greedy(*job)}
 
 
-def _measures(plan: Plan) -> dict[str, float]:
+def _measures(plan: Allocation) -> dict[str, float]:
     return {name: value for name in MEASURES if (value := getattr(plan, name)) is not None}
 
 
 def _document(
-    hosts: list[str], placed: Placed, groups: Sequence[Sequence[int]], plans: dict[str, Plan]
+    hosts: list[str], placed: Placed, groups: Sequence[Sequence[int]], plans: dict[str, Allocation]
 ) -> dict[str, object]:
     ranks = [
         {
@@ -144,7 +145,7 @@ def _document(
     return document
 
 
-def _print(hosts: list[str], placed: Placed, groups: Sequence[Sequence[int]], plans: dict[str, Plan]) -> None:
+def _print(hosts: list[str], placed: Placed, groups: Sequence[Sequence[int]], plans: dict[str, Allocation]) -> None:
     if not plans:
         rows = [
             (rank, hosts[rank], device, "/".join(map(str, held)) or "-") for rank, (device, held) in enumerate(placed)

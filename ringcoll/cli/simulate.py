@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from ringcoll.algorithms.catalogue import Choice, applicable, schedule_for
-from ringcoll.arguments import add_collective, add_json, add_root, call_of, positive, resolve_algorithms, size
+from ringcoll.cli.arguments import add_collective, add_json, add_root, call_of, positive, resolve_algorithms, size
+from ringcoll.draw.plots import Curve, Panel, check_plot_path, save_bandwidth_plot
 from ringcoll.errors import ScheduleError, notice
 from ringcoll.kernels.operations import HALVES, TYPES
-from ringcoll.plots import Curve, Panel, check_plot_path, save_bandwidth_plot
 from ringcoll.schedule.collectives import COLLECTIVES
+from ringcoll.schedule.verify import prove
 from ringcoll.selection import fastest_on_fabric
 from ringcoll.simulate import Simulator, lower_bound
-from ringcoll.tables import microseconds, print_table
+from ringcoll.text.tables import microseconds, print_table
+from ringcoll.text.units import format_size
 from ringcoll.topology import Topology
-from ringcoll.topology.mapper import load_topology
-from ringcoll.units import format_size
-from ringcoll.verify import prove
+from ringcoll.topology.loading import load_topology
 
 _SWEEP = 10  # sizes in a plot, each a quarter of the next
 

@@ -4,10 +4,10 @@ import argparse
 import os
 from pathlib import Path
 
-from ringcoll.arguments import size
+from ringcoll.cli.arguments import size
 from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.selection.tuning import Tuning, describe, write_tuning
-from ringcoll.textfiles import require_writable
+from ringcoll.text.textfiles import require_writable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ringcoll.bench.measure import failing_together
+    from ringcoll.bench.measure import failing_together, shape_of
     from ringcoll.bench.tune import tune
     from ringcoll.communicator import Communicator
     from ringcoll.kernels.target import processor
@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> int:
                 require_writable(options.output)
         rows = [row for name in dict.fromkeys(options.collective or ["all_reduce"]) for row in tune(comm, name, sizes)]
     if comm.rank == 0:
-        tuning = Tuning(comm._selector.shape, processor()[0], tuple(rows))
+        tuning = Tuning(shape_of(comm), processor()[0], tuple(rows))
         write_tuning(tuning, options.output)
         print(f"Tuned for {describe(tuning.shape, tuning.processor)}. Use it with RINGCOLL_TUNING={options.output}")
     return 0

@@ -4,13 +4,13 @@ import argparse
 import json
 
 from ringcoll.algorithms.catalogue import schedule_for
-from ringcoll.arguments import add_collective, add_json, add_root, call_of, positive, resolve_algorithm
+from ringcoll.cli.arguments import add_collective, add_json, add_root, call_of, positive, resolve_algorithm
 from ringcoll.errors import ScheduleError
 from ringcoll.formats import load_schedule, save_schedule
 from ringcoll.formats.limits import UnreadableSchedule
 from ringcoll.schedule import Schedule
-from ringcoll.topology.mapper import load_topology
-from ringcoll.verify import prove
+from ringcoll.schedule.verify import prove
+from ringcoll.topology.loading import load_topology
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ringcoll.cluster import slurm
 from ringcoll.errors import TopologyError
-from ringcoll.textfiles import read_text
+from ringcoll.text.textfiles import read_text
 from ringcoll.topology.graph import MAX_DEVICES
 
 MAX_BYTES = 2 << 20

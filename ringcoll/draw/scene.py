@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ringcoll.draw.layout import Layout, lay_out
+from ringcoll.draw.positions import Layout, lay_out
 from ringcoll.draw.shapes import Arrow, Blob, Points, Shape, Text, bounds, legible
 from ringcoll.draw.wiring import wire
 from ringcoll.topology.graph import Topology, hops

@@ -5,8 +5,8 @@ from typing import Any
 
 from ringcoll.errors import name_ranks
 from ringcoll.schedule.collectives import Spot
+from ringcoll.schedule.verify import Proof, Value, prove
 from ringcoll.simulate import Simulator
-from ringcoll.verify import Proof, Value, prove
 
 MAX_CELLS = 300_000  # chunks handled by all steps; each costs the page about 20 bytes
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from ringcoll.draw.layout import DEVICE_RADIUS, Layout
+from ringcoll.draw.positions import DEVICE_RADIUS, Layout
 from ringcoll.draw.shapes import Blob, Points
 from ringcoll.topology import Topology
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from mpi4py import MPI
 
+from ringcoll.api.repeatable import repeatable
 from ringcoll.dropin import elements, moves, reductions
 from ringcoll.dropin.tally import Tally
-from ringcoll.repeatable import repeatable
 
 if TYPE_CHECKING:
     from ringcoll.communicator import Communicator
@@ -37,8 +37,8 @@ class Accelerated(MPI.Intracomm):
     def _open(self) -> Communicator:
         """Collective. It waits for the first accelerated call, so a duplicate that makes none costs nothing."""
         # `ringcoll.run` loads this module while MPI is being imported, perhaps by one of these.
+        from ringcoll.api.settings import timeout_from_environment
         from ringcoll.communicator import Communicator
-        from ringcoll.settings import timeout_from_environment
 
         self._ring = Communicator(self, topology=self._topology, timeout=timeout_from_environment(math.inf))
         self._ring._repeat_calls_of(self, Accelerated, self._tally.counters)

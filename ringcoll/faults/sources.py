@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from ringcoll.faults.history import FaultTrace
 from ringcoll.faults.timeline import MAX_FAULTS, MAX_GPUS_PER_NODE, MAX_NODES, Cluster, Faults, check_size, timeline_of
-from ringcoll.faults.trace import Trace
 
 # The public InfiniteHBD trace does not hold these facts, and names only the servers that fail.
 PUBLIC_SERVERS = 400
@@ -17,7 +17,7 @@ class Placer:
 
     def __init__(
         self,
-        trace: Trace,
+        trace: FaultTrace,
         cluster: Cluster,
         servers: int = PUBLIC_SERVERS,
         gpus_per_server: int = PUBLIC_GPUS_PER_SERVER,

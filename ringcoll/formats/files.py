@@ -12,10 +12,10 @@ from ringcoll.schedule import Schedule
 from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.schedule.model import bulk_allocation
 from ringcoll.schedule.program import Builder
-from ringcoll.textfiles import read_text
+from ringcoll.schedule.verify import prove
+from ringcoll.text.textfiles import read_text
 from ringcoll.topology import Topology
-from ringcoll.topology.mapper import load_topology
-from ringcoll.verify import prove
+from ringcoll.topology.loading import load_topology
 
 
 def load_schedule(path: str | os.PathLike[str]) -> Schedule:

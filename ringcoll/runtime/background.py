@@ -6,8 +6,8 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
-from ringcoll.kernels import layout
-from ringcoll.runtime.mpi import MPI
+from ringcoll.kernels.layouts.state import State
+from ringcoll.runtime.team.mpi import MPI
 
 
 class Handle:
@@ -32,7 +32,7 @@ class Handle:
 class Background:
     """While calls are pending it holds the state's gate, so that no repeated call overtakes them."""
 
-    def __init__(self, state: layout.State) -> None:
+    def __init__(self, state: State) -> None:
         self._state = state
         self._queue: SimpleQueue[tuple[Callable[[], Any], Handle] | None] = SimpleQueue()
         self._idle = threading.Condition()

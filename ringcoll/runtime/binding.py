@@ -8,20 +8,21 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ringcoll.compiler.table import StepTable
 from ringcoll.errors import ScheduleError
-from ringcoll.kernels import layout
 from ringcoll.kernels.cache import address_of
-from ringcoll.kernels.layout import LINE_BYTES
+from ringcoll.kernels.layouts.packed import pack
+from ringcoll.kernels.layouts.plan import Plan
+from ringcoll.kernels.layouts.shared import LINE_BYTES, Header
+from ringcoll.kernels.layouts.table import LANE
 from ringcoll.kernels.operations import kernel_for
-from ringcoll.runtime.memory import LARGE, SMALL, HostMemory, Pool, split_large
-from ringcoll.runtime.packing import pack
+from ringcoll.runtime.memory.host import LARGE, SMALL, HostMemory, Pool, split_large
 from ringcoll.runtime.signature import Signature
-from ringcoll.runtime.table import StepTable
 from ringcoll.schedule.collectives import Spot
 from ringcoll.selection import Slicing
 from ringcoll.selection.rules import LENDING_BYTES
 
-_HEADER_BYTES = ctypes.sizeof(layout.Header)
+_HEADER_BYTES = ctypes.sizeof(Header)
 _VECTOR_BYTES = 64
 _PACKED_BYTES = 512  # up to here a slot starts in its flag's cache line; beyond, alignment is worth more
 _BRIEF_BYTES = 64 << 10
@@ -32,14 +33,14 @@ def _round_up(sizes: np.ndarray, unit: int) -> np.ndarray:
     return (sizes + unit - 1) // unit * unit
 
 
-_living: "weakref.WeakValueDictionary[int, Plan]" = weakref.WeakValueDictionary()
+_living: "weakref.WeakValueDictionary[int, BoundPlan]" = weakref.WeakValueDictionary()
 
 
-def plan_at(address: int) -> "Plan | None":
+def plan_at(address: int) -> "BoundPlan | None":
     return _living.get(address)
 
 
-class Plan:
+class BoundPlan:
     """Everything that the executor needs for a call, but the arrays.
 
     `blocks[s, b]` is the number of elements in block b. It has a row for each source rank where the
@@ -69,7 +70,7 @@ class Plan:
         self.signature = signature._replace(schedule=hash((table.fingerprint, self.slices)))
         digest = hashlib.blake2b(self.signature.pack(), digest_size=8).digest()
         self.record = pack(
-            layout.Plan,
+            Plan,
             table=ctypes.addressof(table.record),
             signature=self.signature.pack(),
             digest=int.from_bytes(digest, "little", signed=True),
@@ -102,9 +103,9 @@ class Plan:
         headers = {
             (wait.peer, frame + int(self._regions[wait.index, 0]))
             for wait in self.table.current_waits(number & record.frame_mask)
-            if wait.kind != layout.LANE
+            if wait.kind != LANE
         }
-        return tuple(sorted({peer for peer, at in headers if layout.Header.from_address(at).stamp != chain ^ number}))
+        return tuple(sorted({peer for peer, at in headers if Header.from_address(at).stamp != chain ^ number}))
 
     def _chunk_lengths(self, blocks: np.ndarray) -> np.ndarray:
         """Chunks depend on the count alone, never on the slicing, so a repeat gives the same bits."""

@@ -7,9 +7,10 @@ from collections import Counter
 import numpy as np
 
 from ringcoll.errors import TopologyError, notice
-from ringcoll.kernels import layout
-from ringcoll.runtime.memory import address_of_mapping, map_shared
-from ringcoll.runtime.team import Team
+from ringcoll.kernels.layouts.state import State
+from ringcoll.kernels.layouts.table import Hold
+from ringcoll.runtime.memory.host import address_of_mapping, map_shared
+from ringcoll.runtime.team.members import Team
 from ringcoll.topology import Topology
 from ringcoll.topology.routes import Router
 
@@ -73,18 +74,18 @@ class Emulation:
         """How much slower again a pipeline must run, if its messages are so small that their number is the limit."""
         return math.ceil(self.clocks.fabric_rate / self.clocks.scale * _STEP_SECONDS / max(message_bytes, 1))
 
-    def crossing(self, peer: int, channel: int) -> tuple[list[layout.Hold], int, int]:
+    def crossing(self, peer: int, channel: int) -> tuple[list[Hold], int, int]:
         """What a message to this peer holds, then its latency and switching time in nanoseconds of the wall."""
         route, scale = self._router.route(self._rank, peer, channel), self.clocks.scale
         holds = [
-            layout.Hold(self.clocks.address + 8 * index, round(scale / rate * 1e15), self._bytes[index:].ctypes.data)
+            Hold(self.clocks.address + 8 * index, round(scale / rate * 1e15), self._bytes[index:].ctypes.data)
             for index, rate in self.topology.resources(route)
         ]
         links = [self.topology.links[link] for link in route]
         latency, switching = sum(k.latency_seconds for k in links), sum(k.switch_seconds for k in links)
         return holds, round(latency * scale * 1e9), round(switching * scale * 1e9)
 
-    def warn_if_behind(self, state: layout.State) -> None:
+    def warn_if_behind(self, state: State) -> None:
         """Once, on rank 0, after enough time has passed to tell."""
         late = state.late_ns / max(state.paced_ns, 1)
         if self._rank == 0 and not self._warned and state.paced_ns > 2e8 and late > _TOLERATED_LATENESS:

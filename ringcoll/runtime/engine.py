@@ -6,22 +6,24 @@ from contextlib import suppress
 import numpy as np
 
 from ringcoll.errors import PeerFailure, RingcollError
-from ringcoll.kernels import layout
 from ringcoll.kernels.cache import address_of
-from ringcoll.kernels.callables import entry
+from ringcoll.kernels.layouts.packed import blank, pack
+from ringcoll.kernels.layouts.shared import FIRST_DATA_TAG
+from ringcoll.kernels.layouts.state import State
 from ringcoll.kernels.operations import COPY_KERNEL
-from ringcoll.runtime import lifetime, mpi
+from ringcoll.kernels.python.callables import entry
 from ringcoll.runtime.background import Background
-from ringcoll.runtime.binding import Plan, plan_at
-from ringcoll.runtime.heap import Heap
-from ringcoll.runtime.memory import HostMemory
+from ringcoll.runtime.binding import BoundPlan, plan_at
+from ringcoll.runtime.failure import lifetime
+from ringcoll.runtime.failure.watch import Watch
+from ringcoll.runtime.memory.heap import Heap
+from ringcoll.runtime.memory.host import HostMemory
 from ringcoll.runtime.memos import Memos, memo_fields
-from ringcoll.runtime.mpi import MPI
-from ringcoll.runtime.packing import blank, pack
 from ringcoll.runtime.signature import Signature
-from ringcoll.runtime.team import Team
+from ringcoll.runtime.team import mpi
+from ringcoll.runtime.team.members import Team
+from ringcoll.runtime.team.mpi import MPI
 from ringcoll.runtime.trace import Trace
-from ringcoll.runtime.watch import Watch
 
 _SPINS = 2000  # about 50 us: longer than a peer's slice takes, and short if the peer has lost its core
 _YIELD_NS = 20_000_000  # a sleeper wakes late, so sleep only once the wait dwarfs that
@@ -54,13 +56,13 @@ class Engine:
         self.trace = Trace(trace, team, self.state) if trace else None
         lifetime.register(self)
 
-    def _initial_state(self) -> layout.State:
+    def _initial_state(self) -> State:
         team, memory = self.team, self.memory
         crowded = team.crowding[team.rank] > 1
         own = team.members[team.rank]
         remote = len(memory.ranks) < team.size
         return pack(
-            layout.State,
+            State,
             **memo_fields(),
             alarm=memory.address,
             desk=memory.address + memory.desk_offset(team.rank),
@@ -77,7 +79,7 @@ class Engine:
             comm=team.comm.handle,
             byte_type=MPI.BYTE.handle,
             any_source=MPI.ANY_SOURCE,
-            tag_limit=(MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) or 32767) - layout.FIRST_DATA_TAG,
+            tag_limit=(MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) or 32767) - FIRST_DATA_TAG,
             flag=bytes(_MPI_SCRATCH_BYTES),
             **{
                 name: mpi.function_address(f"MPI_{name.title()}")
@@ -94,7 +96,7 @@ class Engine:
             cause = f"{type(failure).__name__}: {failure}" if failure else "an interruption"
             raise kind(f"this communicator cannot be used after its earlier failure, {cause}")
 
-    def run(self, plan: Plan, source: np.ndarray, target: np.ndarray) -> None:
+    def run(self, plan: BoundPlan, source: np.ndarray, target: np.ndarray) -> None:
         if self.trace and not (self.state.busy or self.state.ended):
             with self.trace.call(plan):
                 ran = self.try_run(plan.address, source, target)
@@ -163,7 +165,7 @@ class Engine:
                 self.trace.write()
             self._release(plan if failed and state.remote else None)
 
-    def _release(self, stranded: Plan | None) -> None:
+    def _release(self, stranded: BoundPlan | None) -> None:
         """`stranded` failed with MPI messages out. They may still arrive, so the communicator is never freed."""
         if stranded:
             table = stranded.table

@@ -18,13 +18,12 @@ from typing import Any
 
 import numpy as np
 
-from ringcoll.kernels import layout
-from ringcoll.kernels.callables import compiled_method
-from ringcoll.kernels.layout import FIRST, FRESH, MEMO_SETS, MEMO_WAYS, NO_ARRAY, SECOND
-from ringcoll.repeatable import BUFFERS
-from ringcoll.runtime.binding import Plan, plan_at
-from ringcoll.runtime.mpi import MPI
-from ringcoll.runtime.packing import blank
+from ringcoll.api.repeatable import BUFFERS
+from ringcoll.kernels.layouts.packed import blank
+from ringcoll.kernels.layouts.state import FIRST, FRESH, MEMO_SETS, MEMO_WAYS, NO_ARRAY, SECOND, Memo, State
+from ringcoll.kernels.python.callables import compiled_method
+from ringcoll.runtime.binding import BoundPlan, plan_at
+from ringcoll.runtime.team.mpi import MPI
 from ringcoll.schedule import Schedule
 
 Counters = Mapping[str, ctypes.c_int64]
@@ -48,16 +47,16 @@ def memo_fields() -> dict[str, int | bytes]:
         "none": id(None),
         "true": id(True),
         "false": id(False),
-        "memos": blank(layout.Memo, MEMO_SETS * MEMO_WAYS),
+        "memos": blank(Memo, MEMO_SETS * MEMO_WAYS),
     }
 
 
 class Memos:
     """The table of one engine."""
 
-    def __init__(self, state: layout.State) -> None:
+    def __init__(self, state: State) -> None:
         self._state = state
-        self._table = (layout.Memo * (MEMO_SETS * MEMO_WAYS)).from_address(state.memos)
+        self._table = (Memo * (MEMO_SETS * MEMO_WAYS)).from_address(state.memos)
         self._alive: dict[int, list[object]] = {}  # by row: all that its key and its fields point to
         self._turn = 0
 
@@ -88,7 +87,7 @@ class Memos:
                 return
             ran_one_plan = state.call == before + 1 and given.fit_key
             if not (plan and ran_one_plan and (memo := _memo_of(key, plan, source, target, given.arrays, result))):
-                self._store(layout.Memo(key), [])
+                self._store(Memo(key), [])
                 return
             alive = [*map(self._hold, given.identities), plan, counters[name]]
             memo.counter = ctypes.addressof(counters[name])
@@ -103,7 +102,7 @@ class Memos:
         """A function may refer to the communicator, which would then never count as dropped."""
         return weakref.ref(value, lambda _: self.forget()) if isinstance(value, FunctionType) else value
 
-    def _store(self, memo: layout.Memo, alive: list[object]) -> None:
+    def _store(self, memo: Memo, alive: list[object]) -> None:
         """Take an empty row, or else one that has no plan. Only a memo with a plan displaces another."""
         first = memo.key % MEMO_SETS * MEMO_WAYS
         rows = [row for row in range(first, first + MEMO_WAYS) if not (self._table[row].key and self._table[row].plan)]
@@ -142,8 +141,8 @@ def _leaves(value: Any) -> Iterator[Any]:
 
 
 def _memo_of(
-    key: int, plan: Plan, source: int, target: int, arrays: dict[int, np.ndarray], result: Any
-) -> layout.Memo | None:
+    key: int, plan: BoundPlan, source: int, target: int, arrays: dict[int, np.ndarray], result: Any
+) -> Memo | None:
     """None if the executor was given a copy, or if the result is more than an array."""
     returned = NO_ARRAY if result is None else next((r for r in (SECOND, FIRST) if arrays.get(r) is result), FRESH)
     if returned == FRESH:
@@ -153,7 +152,7 @@ def _memo_of(
     reads, writes = _locate(source, plan.record.input_bytes, arrays), _locate(target, plan.record.output_bytes, arrays)
     if not (reads and writes):
         return None
-    memo = layout.Memo(key, plan.address, result=returned)
+    memo = Memo(key, plan.address, result=returned)
     (memo.source, memo.source_offset), (memo.target, memo.target_offset) = reads, writes
     return memo
 
@@ -168,7 +167,7 @@ def _locate(address: int, size: int, arrays: dict[int, np.ndarray]) -> tuple[int
 
 def _learner(function: Callable[..., Any], positional: list[str]) -> Callable[..., Any]:
     def learn(key: int, owner: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        before = layout.State.from_buffer(owner._ringcoll_state).call
+        before = State.from_buffer(owner._ringcoll_state).call
         result = function(owner, *arguments, **keywords)
         given = _Arguments(BUFFERS[function], dict(zip(positional, arguments)) | keywords)
         owner._ringcoll_learn(key, function.__name__, before, given, result)

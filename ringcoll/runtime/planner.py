@@ -6,26 +6,22 @@ from typing import NamedTuple
 import numpy as np
 
 from ringcoll.algorithms.catalogue import Choice, schedule_for
+from ringcoll.compiler import compile_schedule
+from ringcoll.compiler.table import MAX_FRAMES, StepTable
 from ringcoll.errors import ScheduleError
 from ringcoll.kernels.operations import HALVES
-from ringcoll.runtime.agreement import with_agreement
-from ringcoll.runtime.binding import Plan
+from ringcoll.runtime.binding import BoundPlan
 from ringcoll.runtime.emulation import Emulation
-from ringcoll.runtime.lowering import lower
-from ringcoll.runtime.memory import HostMemory
+from ringcoll.runtime.memory.host import HostMemory
 from ringcoll.runtime.signature import RUNS_AS, Signature
-from ringcoll.runtime.staging import Staging
-from ringcoll.runtime.table import MAX_FRAMES, StepTable
 from ringcoll.schedule.collectives import COLLECTIVES
-from ringcoll.schedule.model import bulk_allocation
 from ringcoll.selection import Decision, Selector
-from ringcoll.verify import prove
 
 _PLANS, _TABLES = 1024, 128
 
 
-class Request(NamedTuple):
-    """A call without its arrays. `blocks` counts elements, as `Plan` describes."""
+class Description(NamedTuple):
+    """A call without its arrays. `blocks` counts elements, as `BoundPlan` describes."""
 
     call: str
     algorithm: Choice | Decision
@@ -50,7 +46,7 @@ class Planner:
         self.plan.cache_clear()
         self._table.cache_clear()
 
-    def _plan(self, request: Request) -> Plan:
+    def _plan(self, request: Description) -> BoundPlan:
         collective = RUNS_AS.get(request.call, request.call)
         blocks = np.array(request.blocks, np.int64)
         size = int(blocks.sum(axis=1).max()) * request.item_bytes
@@ -68,7 +64,7 @@ class Planner:
             table.schedule.name, schedule=0,
         )  # fmt: skip
         slicing = self._selector.slicing(table.schedule, size, bool(self._emulation), slice_bytes)
-        plan = Plan(table, signature, request.item_bytes, blocks, size, slicing, self._memory)
+        plan = BoundPlan(table, signature, request.item_bytes, blocks, size, slicing, self._memory)
         if self._emulation:
             message_bytes = size * table.mean_message / plan.slices
             plan.record.slowdown = self._emulation.slowdown(message_bytes) if slicing.window > 1 else 1
@@ -76,12 +72,9 @@ class Planner:
 
     def _lower(self, algorithm: Choice, collective: str, root: int, chunks: int | None, widens: bool) -> StepTable:
         """Every schedule is proved here before it runs, built-in or not."""
-        with bulk_allocation():
-            schedule = schedule_for(algorithm, collective, self._selector.topology, root, chunks)
-            proof = prove(with_agreement(schedule, self._memory.hosts))
-            table = lower(
-                Staging(proof, self._memory.hosts, widens, bool(self._emulation)), self._rank, self._emulation
-            )
+        schedule = schedule_for(algorithm, collective, self._selector.topology, root, chunks)
+        crossing = self._emulation.crossing if self._emulation else None
+        table = compile_schedule(schedule, self._memory.hosts, self._rank, widens=widens, crossing=crossing)
         if table.record.tag_count * MAX_FRAMES > self._tag_limit:
             raise ScheduleError(f"{table.schedule.name}: two ranks exchange more messages than this MPI has tags for")
         return table

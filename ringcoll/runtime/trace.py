@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from ringcoll.errors import name_ranks, notice
-from ringcoll.kernels import layout
-from ringcoll.runtime.binding import Plan
-from ringcoll.runtime.mpi import MPI
-from ringcoll.runtime.team import Team
+from ringcoll.kernels.layouts.state import Event, State
+from ringcoll.runtime.binding import BoundPlan
+from ringcoll.runtime.team.members import Team
+from ringcoll.runtime.team.mpi import MPI
 
 _STEPS_A_CALL = 1 << 15
 _MOST_EVENTS = 200_000  # for each rank of a communicator, which keeps a long job's memory and file in bounds
@@ -27,10 +27,10 @@ _WALL_OFFSET_NS = _LOADED_NS - time.monotonic_ns()  # the wall clock lines hosts
 class Trace:
     """One rank's events on one communicator. Each rank is a process, and each communicator a thread of it."""
 
-    def __init__(self, path: str, team: Team, state: layout.State) -> None:
+    def __init__(self, path: str, team: Team, state: State) -> None:
         self._path, self._state = os.path.abspath(path), state
         self._place = {"pid": MPI.COMM_WORLD.rank, "tid": team.token & 0xFFFF}
-        self._steps = (layout.Event * _STEPS_A_CALL)()
+        self._steps = (Event * _STEPS_A_CALL)()
         self._events: list[dict[str, Any]] = []
         state.events, state.event_limit = ctypes.addressof(self._steps), _STEPS_A_CALL
         names = {
@@ -40,7 +40,7 @@ class Trace:
         self._events += [{"ph": "M", "name": key, "args": {"name": name}} | self._place for key, name in names.items()]
 
     @contextmanager
-    def call(self, plan: Plan) -> Iterator[None]:
+    def call(self, plan: BoundPlan) -> Iterator[None]:
         """Record the call that runs inside this, also if it fails."""
         signature, start, failure = plan.signature, time.monotonic_ns(), {}
         self._state.event_count = 0
@@ -55,7 +55,7 @@ class Trace:
             self._add("call", signature.collective, start, end, call=self._state.call, **details, **failure)
             self._add_steps(plan, start, end)
 
-    def _add_steps(self, plan: Plan, since: int, end: int) -> None:
+    def _add_steps(self, plan: BoundPlan, since: int, end: int) -> None:
         for event in self._steps[: min(self._state.event_count, max(_MOST_EVENTS - len(self._events), 0))]:
             sources, targets = plan.table.peers_of(event.step)
             if event.start_ns - since > _SHORTEST_WAIT_NS and sources:

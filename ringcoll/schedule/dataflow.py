@@ -12,6 +12,7 @@ from itertools import accumulate
 
 from ringcoll.errors import ScheduleError
 from ringcoll.schedule.model import Schedule, bulk_allocation
+from ringcoll.schedule.ordering import causal_order
 from ringcoll.schedule.program import Peer, Step
 from ringcoll.schedule.spans import Span
 
@@ -87,34 +88,10 @@ class Dataflow:
 
     def order(self) -> list[int]:
         """The steps in an order in which they can fire. Raises if some never can."""
-        followers: list[list[int]] = [[] for _ in self.steps]
-        waits = [0] * len(self.steps)
-        for step in range(len(self.steps)):
-            for cause in self._causes(step):
-                followers[cause].append(step)
-                waits[step] += 1
-        order = [step for step, count in enumerate(waits) if not count]
-        for step in order:
-            for follower in followers[step]:
-                waits[follower] -= 1
-                if not waits[follower]:
-                    order.append(follower)
-        if len(order) < len(self.steps):
-            raise self._deadlock(waits)
-        return order
+        return causal_order(range(len(self.steps)), self._causes, self.place, self.error)
 
     def _causes(self, step: int) -> list[int]:
         return [*(self.sender[message] for message in self.received(step)), *self.before(step)]
-
-    def _deadlock(self, waits: list[int]) -> ScheduleError:
-        step = next(step for step, count in enumerate(waits) if count)
-        path: dict[int, int] = {}
-        while step not in path:
-            path[step] = len(path)
-            step = next(cause for cause in self._causes(step) if waits[cause])
-        cycle = list(path)[path[step] + 1 :]
-        shown = [self.place(link) for link in cycle[:6]] + ["more steps"] * (len(cycle) > 6)
-        return self.error(step, "deadlock: it waits for " + ", which waits for ".join([*shown, "this step"]))
 
     def _number_messages(self) -> dict[tuple[int, Peer], deque[int]]:
         channels: dict[tuple[int, Peer], deque[int]] = defaultdict(deque)

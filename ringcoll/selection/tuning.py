@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ringcoll.algorithms.catalogue import ALGORITHMS
 from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.selection.rules import Decision, Shape
-from ringcoll.textfiles import read_text
+from ringcoll.text.textfiles import read_text
 
 FORMAT_VERSION = 1
 _MOST_BYTES = 1 << 20

@@ -14,9 +14,9 @@ from ringcoll.schedule import Peer, Schedule, Span
 from ringcoll.schedule.dataflow import NONE, Dataflow
 from ringcoll.schedule.model import bulk_allocation
 from ringcoll.schedule.pipeline import Pipeline, pipeline_for
+from ringcoll.schedule.verify import prove
 from ringcoll.topology import Topology
 from ringcoll.topology.routes import Router
-from ringcoll.verify import prove
 
 
 class Prediction(NamedTuple):

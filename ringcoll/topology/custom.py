@@ -3,11 +3,11 @@
 from collections import defaultdict
 from dataclasses import replace
 
+from ringcoll.text.units import parse_rate, parse_time
 from ringcoll.topology.embedding import find_ring, reachable
 from ringcoll.topology.graph import MAX_DEVICES, Link, Port, Topology
 from ringcoll.topology.sections import Section
 from ringcoll.topology.specs import DEFAULT_WIRE
-from ringcoll.units import parse_rate, parse_time
 
 GRAPH_KEYS = ("bw", "lat", "devices", "switches", "ports", "links", "domains")
 MAX_DOMAIN_DEPTH = 16

@@ -3,30 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
-from ringcoll.errors import TopologyError
 from ringcoll.topology.graph import Topology, hops
-from ringcoll.topology.khop import khop
-from ringcoll.topology.specs import is_spec, parse_spec
-
-
-def load_topology(text: str, hosts: Sequence[str] | None = None) -> Topology:
-    """The fabric of a spec or TOML file. If `hosts[r]` is rank r's host, node r is the device chosen for rank r."""
-    if is_spec(text):
-        topology = parse_spec(text, hosts)
-    else:
-        from ringcoll.topology.files import read_topology
-
-        topology = read_topology(Path(text))
-    if hosts is None:
-        return topology
-    if topology.size != len(hosts):
-        raise TopologyError(
-            f"topology {text!r} has {topology.size} ranks, but {len(hosts)} are running; "
-            f"start {topology.size}, or name a fabric of {len(hosts)}"
-        )
-    return restrict(topology, place(topology, hosts))
+from ringcoll.topology.optical.relighting import relight
 
 
 def restrict(topology: Topology, ranks: Sequence[int]) -> Topology:
@@ -61,16 +40,7 @@ def without(topology: Topology, ranks: Iterable[int]) -> Topology:
     if not failed < set(range(topology.size)):
         raise ValueError(f"give ranks from 0 to {topology.size - 1}, and leave at least one, not {sorted(failed)}")
     survivors = [rank for rank in range(topology.size) if rank not in failed]
-    optical = topology.optical
-    if optical is None or not failed:
-        return restrict(topology, survivors)
-    devices = sorted(device for node, device in enumerate(optical.devices) if node not in failed)
-    try:
-        relit = khop(topology.spec, replace(optical, devices=tuple(devices), binary=False))
-    except ValueError as error:
-        raise TopologyError(f"topology {topology.spec!r} without ranks {sorted(failed)}: {error}") from None
-    label = {device: node for node, device in enumerate(devices)}
-    return restrict(relit, [label[optical.devices[rank]] for rank in survivors])
+    return restrict(*relight(topology, failed)) if topology.optical and failed else restrict(topology, survivors)
 
 
 def place(topology: Topology, hosts: Sequence[str]) -> list[int]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ringcoll.errors import TopologyError
-from ringcoll.textfiles import read_text
+from ringcoll.text.textfiles import read_text
 
 MAX_FILE_BYTES = 16 << 20
 _HEADER = re.compile(r"\s*\[\[?\s*([\w-]+)\s*\]")

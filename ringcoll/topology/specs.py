@@ -8,11 +8,11 @@ from functools import partial
 from typing import TypeVar
 
 from ringcoll.errors import TopologyError
+from ringcoll.text.units import parse_rate, parse_time
 from ringcoll.topology import grids, kinds
 from ringcoll.topology.graph import MAX_DEVICES, OpticalDomain, Topology
-from ringcoll.topology.khop import khop
 from ringcoll.topology.kinds import Wire
-from ringcoll.units import parse_rate, parse_time
+from ringcoll.topology.optical.khop import khop
 
 DEFAULT_WIRE = Wire(50 * 2.0**30, 0.5e-6)
 DEFAULT_K = 2

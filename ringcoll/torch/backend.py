@@ -7,7 +7,7 @@ from typing import Any
 import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
-NAME = "ringcoll"
+_NAME = "ringcoll"
 
 
 def _create_group(options: Any, _backend_options: Any) -> Any:
@@ -21,7 +21,7 @@ def register() -> None:
 
     def rendezvous(url: str, rank: int = -1, world_size: int = -1, **options: Any) -> Iterator[Any]:
         # PyTorch does not tell a rendezvous which backend it serves. Its caller, init_process_group, knows.
-        if NAME not in str(sys._getframe(1).f_locals.get("backend")):
+        if _NAME not in str(sys._getframe(1).f_locals.get("backend")):
             return usual(url, rank, world_size, **options)
         from ringcoll.torch.joining import place_in_world, seconds_of
         from ringcoll.torch.store import shared_store
@@ -32,4 +32,4 @@ def register() -> None:
         return iter([(shared_store(seconds_of(options["timeout"])), rank, world_size)])
 
     distributed_c10d.rendezvous = rendezvous
-    dist.Backend.register_backend(NAME, _create_group, extended_api=True, devices=["cpu"])
+    dist.Backend.register_backend(_NAME, _create_group, extended_api=True, devices=["cpu"])

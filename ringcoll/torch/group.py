@@ -9,10 +9,9 @@ from torch import Tensor
 
 from ringcoll.communicator import Communicator
 from ringcoll.errors import RingcollError
-from ringcoll.torch import steps
-from ringcoll.torch.backend import NAME
-from ringcoll.torch.messages import Messages
-from ringcoll.torch.steps import Step, Tensors
+from ringcoll.torch import invocations
+from ringcoll.torch.invocations import Invocation, Tensors
+from ringcoll.torch.point_to_point import Messages
 from ringcoll.torch.work import QueuedWork, Work
 
 _SUM = dist.AllreduceOptions()
@@ -41,7 +40,7 @@ class RingcollGroup(dist.ProcessGroup):
         self._name = self._description = ""
         self._lock = threading.RLock()  # a future's callbacks may call from another thread
 
-    def _run(self, opts: Any, result: Any, *todo: Step) -> Work:
+    def _run(self, opts: Any, result: Any, *todo: Invocation) -> Work:
         with self._lock:
             if getattr(opts, "asyncOp", True):
                 try:
@@ -54,7 +53,7 @@ class RingcollGroup(dist.ProcessGroup):
                     unpack()
         return Work(result)
 
-    def _queue(self, result: Any, todo: Sequence[Step]) -> Work:
+    def _queue(self, result: Any, todo: Sequence[Invocation]) -> Work:
         queued = [
             (getattr(self.communicator, collective)(**arguments, async_op=True), unpack)
             for collective, arguments, unpack in todo
@@ -63,64 +62,70 @@ class RingcollGroup(dist.ProcessGroup):
 
     def allreduce(self, tensors: Tensors, opts: Any = _SUM) -> Work:
         tensors = [tensors if isinstance(tensors, Tensor) else _only(tensors)]
-        return self._run(opts, tensors, steps.all_reduce(tensors, opts))
+        return self._run(opts, tensors, invocations.all_reduce(tensors, opts))
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = _SUM) -> Work:
         by_type: dict[Any, list[Tensor]] = {}
         for tensor in tensors:
             by_type.setdefault(tensor.dtype, []).append(tensor)
-        return self._run(opts, tensors, *(steps.all_reduce(alike, opts) for alike in by_type.values()))
+        return self._run(opts, tensors, *(invocations.all_reduce(alike, opts) for alike in by_type.values()))
 
     def reduce(self, tensors: Tensors, opts: Any) -> Work:
-        return self._run(opts, tensors, steps.reduce([_only(tensors)], opts))
+        return self._run(opts, tensors, invocations.reduce([_only(tensors)], opts))
 
     def broadcast(self, tensors: Tensors, opts: Any = None) -> Work:
-        return self._run(opts, tensors, steps.broadcast(self._rank, [_only(tensors)], opts.rootRank if opts else 0))
+        return self._run(
+            opts, tensors, invocations.broadcast(self._rank, [_only(tensors)], opts.rootRank if opts else 0)
+        )
 
     def allgather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> Work:
-        return self._run(opts, _only(outputs), steps.all_gather(self._size, _only(outputs), _only(inputs)))
+        return self._run(opts, _only(outputs), invocations.all_gather(self._size, _only(outputs), _only(inputs)))
 
     def allgather_coalesced(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> Work:
         """`outputs[r][i]` receives rank r's `inputs[i]`."""
         pairs = zip(zip(*outputs, strict=True), inputs, strict=True)
         result = [tensor for of_rank in outputs for tensor in of_rank]
-        return self._run(opts, result, *(steps.all_gather(self._size, *pair) for pair in pairs))
+        return self._run(opts, result, *(invocations.all_gather(self._size, *pair) for pair in pairs))
 
     def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Work:
-        return self._run(opts, [output], steps.all_gather_single(self._size, output, tensor))
+        return self._run(opts, [output], invocations.all_gather_single(self._size, output, tensor))
 
     def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
         pairs = zip(outputs, inputs, strict=True)
-        return self._run(opts, outputs, *(steps.all_gather_single(self._size, *pair) for pair in pairs))
+        return self._run(opts, outputs, *(invocations.all_gather_single(self._size, *pair) for pair in pairs))
 
     def reduce_scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any = _SUM) -> Work:
-        return self._run(opts, outputs, steps.reduce_scatter(self._size, _only(outputs), _only(inputs), opts))
+        return self._run(opts, outputs, invocations.reduce_scatter(self._size, _only(outputs), _only(inputs), opts))
 
     def reduce_scatter_single(self, output: Tensor, tensor: Tensor, opts: Any = _SUM) -> Work:
-        return self._run(opts, [output], steps.reduce_scatter_single(self._size, output, tensor, opts))
+        return self._run(opts, [output], invocations.reduce_scatter_single(self._size, output, tensor, opts))
 
     def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any = _SUM) -> Work:
         pairs = zip(outputs, inputs, strict=True)
-        return self._run(opts, outputs, *(steps.reduce_scatter_single(self._size, *pair, opts) for pair in pairs))
+        return self._run(opts, outputs, *(invocations.reduce_scatter_single(self._size, *pair, opts) for pair in pairs))
 
     def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
-        return self._run(opts, outputs, steps.all_to_all(self._size, outputs, inputs))
+        return self._run(opts, outputs, invocations.all_to_all(self._size, outputs, inputs))
 
     def all_to_all_single(
         self, output: Tensor, tensor: Tensor, out_rows: Sequence[int], rows: Sequence[int], opts: Any = None
     ) -> Work:
-        return self._run(opts, [output], steps.all_to_all_single(self._size, output, tensor, out_rows, rows))
+        return self._run(opts, [output], invocations.all_to_all_single(self._size, output, tensor, out_rows, rows))
 
     def gather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any) -> Work:
         gathered = _only(outputs) if self._rank == opts.rootRank else []
-        return self._run(opts, gathered, steps.gather(self._rank, self._size, gathered, _only(inputs), opts.rootRank))
+        return self._run(
+            opts, gathered, invocations.gather(self._rank, self._size, gathered, _only(inputs), opts.rootRank)
+        )
 
     def scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any) -> Work:
         parts = _only(inputs) if self._rank == opts.rootRank else []
-        return self._run(opts, outputs, steps.scatter(self._rank, self._size, _only(outputs), parts, opts.rootRank))
+        return self._run(
+            opts, outputs, invocations.scatter(self._rank, self._size, _only(outputs), parts, opts.rootRank)
+        )
 
     def barrier(self, opts: Any = None) -> Work:
-        return self._run(opts, [], steps.BARRIER)
+        return self._run(opts, [], invocations.BARRIER)
 
     def send(self, tensors: Tensors, peer: int, tag: int = 0) -> Work:
         return self.messages.send(tensors, peer, tag)
@@ -152,7 +157,7 @@ class RingcollGroup(dist.ProcessGroup):
 
     # PyTorch's C++ asks for these, and would look for them in a backend object that a Python group lacks.
     def getBackendName(self) -> str:
-        return NAME
+        return "ringcoll"
 
     def getGroupName(self) -> str:
         return self._name

@@ -8,13 +8,13 @@ from typing import Any
 
 import torch.distributed as dist
 
+from ringcoll.api.settings import timeout_from_environment
 from ringcoll.communicator import Communicator
 from ringcoll.errors import RingcollError
-from ringcoll.runtime import mpi
-from ringcoll.runtime.mpi import MPI
-from ringcoll.settings import timeout_from_environment
+from ringcoll.runtime.team import mpi
+from ringcoll.runtime.team.mpi import MPI
 from ringcoll.torch.group import RingcollGroup
-from ringcoll.torch.messages import Messages
+from ringcoll.torch.point_to_point import Messages
 
 _CREATE_TAG = 32_749  # Open MPI sends Create_group's messages as ordinary ones, so keep clear of a program's usual tags
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch.distributed as dist
 
-from ringcoll.runtime import mpi
-from ringcoll.runtime.mpi import MPI
+from ringcoll.runtime.team import mpi
+from ringcoll.runtime.team.mpi import MPI
 
 _LOOPBACK = "127.0.0.1"
 _current: list["LazyStore"] = []  # PyTorch keeps only the C++ half of a store alive

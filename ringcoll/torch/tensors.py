@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import ml_dtypes
 import numpy as np
 import torch
 from torch import Tensor
 
+from ringcoll.api.arrays import view_of_tensor
 from ringcoll.kernels.operations import TYPES
 
 Unpack = Callable[[], None] | None
@@ -28,11 +28,7 @@ def _check(tensors: Sequence[Tensor]) -> None:
 
 
 def _view(tensor: Tensor) -> np.ndarray:
-    if tensor.requires_grad:
-        tensor = tensor.detach()
-    if tensor.dtype is torch.bfloat16:
-        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16).ravel()
-    return tensor.numpy().ravel()
+    return view_of_tensor(tensor).ravel()
 
 
 def _is_plain(tensors: Sequence[Tensor]) -> bool:

@@ -11,11 +11,11 @@ from ringcoll.algorithms import xtree
 from ringcoll.algorithms.catalogue import schedule_for
 from ringcoll.errors import ScheduleError
 from ringcoll.schedule import Group, Program, Span
+from ringcoll.schedule.verify import prove
 from ringcoll.simulate import Simulator, count_rounds, lower_bound, simulate
 from ringcoll.topology import Topology
 from ringcoll.topology.graph import Link, Port
 from ringcoll.topology.specs import DEFAULT_WIRE, parse_spec
-from ringcoll.verify import prove
 
 COLLECTIVES = ["all_gather", "reduce_scatter", "all_reduce"]
 GIB = 2**30

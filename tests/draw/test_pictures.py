@@ -7,9 +7,9 @@ import pytest
 from launch import ROOT, run, succeeded
 
 from ringcoll.cli import main
-from ringcoll.draw.layout import DEVICE_RADIUS, lay_out
+from ringcoll.draw.positions import DEVICE_RADIUS, lay_out
 from ringcoll.draw.wiring import wire
-from ringcoll.topology.mapper import load_topology
+from ringcoll.topology.loading import load_topology
 
 SVG = "{http://www.w3.org/2000/svg}"
 SPECS = ["ring:1", "ring:2", "ring:9", "switch:20", "dies:3x4", "dies:2x5", "mesh:3x5", "torus:2x3", "equimesh:1x5"]

@@ -4,7 +4,7 @@ from ringcoll.algorithms.catalogue import applicable, schedule_for
 from ringcoll.draw.story import tell
 from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.simulate import Simulator
-from ringcoll.topology.mapper import load_topology
+from ringcoll.topology.loading import load_topology
 
 
 @pytest.mark.parametrize("spec", ["dies:3x2", "mesh:2x2", "ring:1"])

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from ringcoll.faults.designs import parse_design
+from ringcoll.faults.history import FaultTrace
 from ringcoll.faults.replay import replay, waste_by_period
 from ringcoll.faults.sources import Placer, generate
 from ringcoll.faults.timeline import Cluster, Faults, timeline_of
-from ringcoll.faults.trace import Trace
 
 
 def slow_waste(kind, size, cluster, dead):
@@ -70,7 +70,7 @@ def test_generated_faults_have_the_rate_asked_for(rate):
 
 @pytest.mark.parametrize(("nodes", "width"), [(100, 8), (350, 8), (150, 4), (40, 16), (100, 6)])
 def test_placing_keeps_each_gpus_chance_of_a_fault(nodes, width):
-    trace = Trace([(server, server * 0.9, server * 0.9 + 2) for server in range(100)], 100, 100, {})
+    trace = FaultTrace([(server, server * 0.9, server * 0.9 + 2) for server in range(100)], 100, 100, {})
     cluster = Cluster(nodes, width, 1)
     done = replay(Placer(trace, cluster, 100, 8).place, cluster, [parse_design("big-switch")], range(30))
     assert done.faulty_mean == pytest.approx(1 - 0.98 ** (width / 8), rel=0.06)

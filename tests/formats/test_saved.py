@@ -12,7 +12,7 @@ from ringcoll.formats.limits import UnreadableSchedule
 from ringcoll.formats.saved import encode
 from ringcoll.schedule import Span
 from ringcoll.schedule.collectives import COLLECTIVES
-from ringcoll.topology.mapper import load_topology
+from ringcoll.topology.loading import load_topology
 
 RING = encode(schedule_for("ring", "all_reduce", load_topology("switch:3")))
 

@@ -4,7 +4,7 @@ import pytest
 from mpi4py import MPI
 
 import ringcoll
-from ringcoll.runtime import mpi
+from ringcoll.runtime.team import mpi
 
 
 def pytest_itemcollected(item):

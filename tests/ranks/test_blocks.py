@@ -96,7 +96,7 @@ def test_bad_counts_and_shapes(comm):
 
 @pytest.mark.parametrize("shift", [0, 1, 63])
 def test_copies_past_the_cache_reach_every_byte_and_no_other(transport, monkeypatch, shift):
-    monkeypatch.setattr("ringcoll.runtime.team.cache_share_bytes", lambda *_: 0)
+    monkeypatch.setattr("ringcoll.runtime.team.members.cache_share_bytes", lambda *_: 0)
     with ringcoll.Communicator() as comm:
         n, r = comm.size, comm.rank
         arrays = inputs(n, (n, 70_001 + shift), np.uint8)

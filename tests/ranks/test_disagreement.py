@@ -10,7 +10,7 @@ import pytest
 from mpi4py import MPI
 
 import ringcoll
-from ringcoll.runtime import mpi
+from ringcoll.runtime.team import mpi
 
 pytestmark = pytest.mark.mpi(min_size=2)
 SIZE = MPI.COMM_WORLD.size

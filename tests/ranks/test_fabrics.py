@@ -9,7 +9,7 @@ from oracle import assert_equal, inputs, reduced
 import ringcoll
 from ringcoll.algorithms.catalogue import applicable
 from ringcoll.simulate import lower_bound
-from ringcoll.topology.mapper import load_topology
+from ringcoll.topology.loading import load_topology
 
 SPECS = ["ring:8", "dies:4x2", "equimesh:2x4", "hbd:4+3+1"]
 

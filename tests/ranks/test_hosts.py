@@ -48,7 +48,7 @@ def traffic(comm, everyones, call):
 def test_hosts_are_discovered(comm, everyones):
     assert everyones(socket.gethostname()) == HOSTS
     assert len(set(zip(HOSTS, everyones(os.readlink("/proc/self/ns/net")), strict=True))) == len(set(HOSTS))
-    domains = comm._topology.domains
+    domains = comm.topology.domains
     assert len(set(zip(HOSTS, domains))) == len(set(domains)) == len(set(HOSTS))
 
 

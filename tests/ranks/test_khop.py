@@ -6,7 +6,7 @@ from oracle import assert_equal, inputs, reduced
 
 import ringcoll
 from ringcoll.algorithms.catalogue import applicable
-from ringcoll.topology.mapper import load_topology
+from ringcoll.topology.loading import load_topology
 
 SPEC = "khop:8x2,k=2,failed=3"
 

@@ -30,7 +30,7 @@ def test_every_collective_and_algorithm(comm, mixed, dtype):
         ("all_gather", arrays[r, :1], arrays[:, 0]),
         ("all_to_all", arrays[r], arrays[:, r]),
     ]:
-        for turn, algorithm in enumerate(applicable(collective, comm._topology)):
+        for turn, algorithm in enumerate(applicable(collective, comm.topology)):
             for in_place in {collective == "broadcast", x.shape == expected.shape}:
                 source = shared_copy(comm, x, not mixed or (r + turn) % 2)
                 out = source if in_place else shared_copy(comm, np.zeros_like(expected), not mixed or r % 3)

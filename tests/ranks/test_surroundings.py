@@ -103,7 +103,7 @@ def test_two_ranks_pinned_to_one_core_of_many(monkeypatch):
 
 def test_a_quota_of_one_core_among_many(transport, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
-    monkeypatch.setattr("ringcoll.runtime.team.quota_cores", lambda: 1.0)
+    monkeypatch.setattr("ringcoll.runtime.team.members.quota_cores", lambda: 1.0)
     with ringcoll.Communicator(timeout=30) as comm:
         assert_takes_turns(comm)
         assert comm._engine.state.yield_ns <= 1_000_000  # yielding would spend the quota

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from ringcoll.runtime.cores import cache_share_bytes, quota_cores
+from ringcoll.runtime.team.cores import cache_share_bytes, quota_cores
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from ringcoll import ScheduleError
 from ringcoll.algorithms.catalogue import applicable, schedule_for
 from ringcoll.schedule import Peer, Span, join
 from ringcoll.schedule.collectives import COLLECTIVES
+from ringcoll.schedule.verify import prove
 from ringcoll.topology.specs import parse_spec
-from ringcoll.verify import prove
 
 
 def prove_all(spec):

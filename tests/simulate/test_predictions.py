@@ -8,7 +8,7 @@ from ringcoll.algorithms.catalogue import applicable, schedule_for
 from ringcoll.cli import main
 from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.simulate import Simulator, count_rounds, lower_bound, simulate
-from ringcoll.topology.mapper import load_topology
+from ringcoll.topology.loading import load_topology
 
 M, B, LATENCY = 1 << 28, 50 * 2**30, 0.5e-6
 DIES = "dies:8x2,bw=196GB/s,die_bw=270GB/s"

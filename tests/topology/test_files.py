@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ringcoll.errors import TopologyError
-from ringcoll.textfiles import read_text
+from ringcoll.text.textfiles import read_text
 from ringcoll.topology.embedding import find_ring
 from ringcoll.topology.graph import Link, Port, Topology, hops
-from ringcoll.topology.mapper import load_topology
+from ringcoll.topology.loading import load_topology
 from ringcoll.topology.nesting import nest
 from ringcoll.topology.routes import Router
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from ringcoll.errors import TopologyError
 from ringcoll.topology.embedding import reachable
 from ringcoll.topology.graph import hops
-from ringcoll.topology.mapper import load_topology, restrict, without
+from ringcoll.topology.loading import load_topology
+from ringcoll.topology.mapper import restrict, without
 from ringcoll.topology.nesting import nest
 
 

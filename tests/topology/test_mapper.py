@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from ringcoll.cli import main
 from ringcoll.errors import TopologyError
 from ringcoll.topology.graph import hops
-from ringcoll.topology.mapper import load_topology, restrict
+from ringcoll.topology.loading import load_topology
+from ringcoll.topology.mapper import restrict
 from ringcoll.topology.routes import Router
 
 SPECS = ["ring:12", "switch:12", "dies:6x2", "mesh:3x4", "equimesh:4x3", "hbd:3x4", "hbd:6+3+2+1"]

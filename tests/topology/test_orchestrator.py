@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from ringcoll.cli import main
 from ringcoll.topology.graph import hops
-from ringcoll.topology.khop import stretches
-from ringcoll.topology.orchestrator import greedy, measure, orchestrate
-from ringcoll.topology.racks import Racks
+from ringcoll.topology.optical.khop import stretches
+from ringcoll.topology.optical.orchestrator import greedy, measure, orchestrate
+from ringcoll.topology.optical.racks import Racks
 from ringcoll.topology.specs import parse_optical
 
 

@@ -3,9 +3,9 @@
 from collections import defaultdict, deque
 from itertools import pairwise, zip_longest
 
-from ringcoll.errors import ScheduleError
 from ringcoll.formats.limits import MAX_TOUCHES, check_limit
-from ringcoll.formats.msccl.model import Algo, Instruction, Location
+from ringcoll.formats.msccl.instructions import Algo, Instruction, Location
+from ringcoll.schedule.ordering import causal_order
 
 Causes = dict[Instruction, list[Instruction]]
 
@@ -15,7 +15,7 @@ def firing_order(algo: Algo) -> list[Instruction]:
     causes = _local_causes(algo)
     for sender, receiver in _messages(algo):
         causes[receiver].append(sender)
-    order = _sort(algo, causes)
+    order = causal_order(causes, causes.__getitem__, lambda step: step.place, algo.error)
     _RaceCheck(algo, order, causes).run()
     return order
 
@@ -57,34 +57,6 @@ def _messages(algo: Algo) -> list[tuple[Instruction, Instruction]]:
                 raise algo.error(receiver, f"receives {receiver.count} chunks, but {sender.place} sends {sender.count}")
             messages.append((sender, receiver))
     return messages
-
-
-def _sort(algo: Algo, causes: Causes) -> list[Instruction]:
-    followers: Causes = defaultdict(list)
-    waits = {step: len(own) for step, own in causes.items()}
-    for step, own in causes.items():
-        for cause in own:
-            followers[cause].append(step)
-    order = [step for step, count in waits.items() if not count]
-    for step in order:
-        for follower in followers[step]:
-            waits[follower] -= 1
-            if not waits[follower]:
-                order.append(follower)
-    if len(order) < len(causes):
-        raise _deadlock(algo, causes, {step for step, count in waits.items() if count})
-    return order
-
-
-def _deadlock(algo: Algo, causes: Causes, stuck: set[Instruction]) -> ScheduleError:
-    step = next(step for step in causes if step in stuck)
-    path: dict[Instruction, int] = {}
-    while step not in path:
-        path[step] = len(path)
-        step = next(cause for cause in causes[step] if cause in stuck)
-    cycle = list(path)[path[step] + 1 :]
-    shown = [link.place for link in cycle[:4]] + ["more steps"] * (len(cycle) > 4)
-    return algo.error(step, "deadlock: it waits for " + ", which waits for ".join([*shown, "this step"]))
 
 
 class _RaceCheck:

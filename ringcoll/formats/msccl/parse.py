@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ringcoll.formats.limits import MAX_CHUNKS, MAX_RANKS, MAX_STEPS, MAX_TOUCHES, check_limit, printable
 from ringcoll.formats.msccl.elements import Element, read_elements
-from ringcoll.formats.msccl.model import Algo, Instruction, Location
+from ringcoll.formats.msccl.instructions import Algo, Instruction, Location
 from ringcoll.schedule import Peer
 from ringcoll.schedule.collectives import COLLECTIVES
 

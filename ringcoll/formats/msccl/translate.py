@@ -15,12 +15,12 @@ from typing import NamedTuple
 
 from ringcoll.errors import ScheduleError
 from ringcoll.formats.limits import check_size
-from ringcoll.formats.msccl.model import Algo, Instruction, Location
+from ringcoll.formats.msccl.instructions import Algo, Instruction, Location
 from ringcoll.schedule import Peer, Schedule, Span
 from ringcoll.schedule.collectives import COLLECTIVES, Spot
 from ringcoll.schedule.program import Step
 from ringcoll.schedule.spans import DATA
-from ringcoll.verify import prove
+from ringcoll.schedule.verify import prove
 
 
 class _Term(NamedTuple):

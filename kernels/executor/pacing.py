@@ -1,0 +1,149 @@
+"""Runs a step table against the wall clock, as if its messages crossed emulated links.
+
+Each link and port has a busy-until time in shared memory. A sender advances them, and writes the
+time of arrival beside its flag. The receiver's step is held back until the clock has reached it.
+Times follow from when a step was due, not from when the host got round to it, so a late wake-up
+delays nothing else for good.
+
+A buffer too large for the staging memory goes in rounds. Each starts when all ranks have finished
+the one before and pays its share of the latency, so the rounds add up to one pass of whole chunks.
+"""
+
+from typing import Any
+
+from ringcoll.kernels.codegen.machine import compare_and_swap, compiled, load_acquire, now_ns, store_release, words
+from ringcoll.kernels.executor.records import header_at, header_of, hold_at, lane_at, step_at, transfer_at, wait_at
+from ringcoll.kernels.executor.steps import cursors_of, fire, is_ready, open_slice, payload_bytes
+from ringcoll.kernels.layouts.shared import DESK_BYTES, DESK_ROUND_ENDS
+from ringcoll.kernels.layouts.table import LANE
+
+_NEVER = 1 << 62
+_FS_PER_NS = 1_000_000
+
+
+@compiled
+def _times_of(plan: Any, table: Any, number: int) -> Any:
+    """When each step of a slice was due, for those that have fired."""
+    return words(table.times + 8 * (number & plan.frame_mask) * table.step_count)
+
+
+@compiled
+def _round_end(desk: int, round_number: int) -> Any:
+    """A rank is at most one round ahead of another, so two words take turns."""
+    return words(desk + DESK_ROUND_ENDS + 8 * (round_number & 1))
+
+
+@compiled
+def _start_round(state: Any, plan: Any, table: Any) -> bool:
+    if state.started == state.first_slice and state.entered_ns == 0:
+        state.entered_ns = state.clock_ns = now_ns()
+    start = state.clock_ns
+    for index in range(state.desk_count):
+        desk = state.desks + index * DESK_BYTES
+        if load_acquire(desk) < state.started:
+            return False
+        start = max(start, _round_end(desk, state.round)[0])
+    state.round += 1
+    state.round_start_ns = state.clock_ns = start
+    for _ in range(plan.window):
+        open_slice(state, plan, table)
+    return True
+
+
+@compiled
+def _front(state: Any, plan: Any, table: Any, lane: int) -> int:
+    row = lane_at(table.lanes, lane)
+    row.front = max(row.front, state.finished)
+    while row.front < state.started and cursors_of(plan, table, row.front)[lane] == row.end_step:
+        row.front += 1
+    return row.front
+
+
+@compiled
+def _due(state: Any, plan: Any, table: Any, number: int, lane: int) -> int:
+    """When the lane's next step may fire, or _NEVER if that is not known yet."""
+    bounds, row = lane_at(table.lanes, lane), cursors_of(plan, table, number)[lane]
+    if row == bounds.end_step or not is_ready(state, plan, table, number, step_at(table.steps, row)):
+        return _NEVER
+    times, ahead = _times_of(plan, table, number), number - plan.lane_window
+    if row > bounds.first_step:
+        due = times[row - 1]
+    elif ahead < state.finished:
+        due = state.round_start_ns
+    else:
+        due = _times_of(plan, table, ahead)[bounds.end_step - 1]
+    step = step_at(table.steps, row)
+    for index in range(step.first_wait, step.end_wait):
+        wait = wait_at(table.waits, index)
+        due = max(
+            due, times[wait.mark] if wait.kind == LANE else header_at(header_of(plan, number, wait.index), 0).note
+        )
+    return due
+
+
+@compiled
+def _occupy(clock: int, ready: int, duration: int) -> int:
+    """Queue on a link or port. Returns when the message has passed it."""
+    while True:
+        busy_until = load_acquire(clock)
+        passed = max(busy_until, ready) + duration
+        if compare_and_swap(clock, busy_until, passed):
+            return passed
+
+
+@compiled
+def _book(state: Any, plan: Any, table: Any, number: int, step: Any, due: int) -> None:
+    size = payload_bytes(state, plan, table, number, step)
+    for index in range(step.first_send, step.end_send):
+        send = transfer_at(table.sends, index)
+        switching = send.switch_ns * plan.window // plan.slices
+        passed = due
+        for position in range(send.first_hold, send.end_hold):
+            hold = hold_at(table.holds, position)
+            duration = (switching + size * hold.fs_per_byte // _FS_PER_NS) * plan.slowdown
+            passed = max(passed, _occupy(hold.clock, due, duration))
+            words(hold.counter)[0] += size
+        arrival = passed + send.latency_ns * plan.slowdown * plan.window // plan.slices
+        header_at(header_of(plan, number, send.region), 0).note = arrival
+
+
+@compiled
+def _end_round(state: Any, plan: Any, table: Any) -> bool:
+    for lane in range(table.lane_count):
+        if lane_at(table.lanes, lane).front < state.started:
+            return False
+    _round_end(state.desk, state.round)[0] = state.clock_ns
+    state.finished = state.started
+    store_release(state.desk, state.finished)
+    if state.finished == state.end_slice:
+        now = now_ns()
+        state.paced_ns += now - state.entered_ns
+        state.late_ns += now - state.clock_ns
+        state.entered_ns = 0
+    return True
+
+
+@compiled
+def paced_sweep(state: Any, plan: Any, table: Any) -> bool:
+    """Fire the step that is due first, if its time has come."""
+    if state.started == state.finished:
+        return _start_round(state, plan, table)
+    first, first_number, first_lane = _NEVER, 0, 0
+    for lane in range(table.lane_count):
+        front = _front(state, plan, table, lane)
+        for number in range(front, min(state.started, front + plan.lane_window)):
+            due = _due(state, plan, table, number, lane)
+            if due < first or (due == first and number < first_number):
+                first, first_number, first_lane = due, number, lane
+    if first == _NEVER:
+        return _end_round(state, plan, table)
+    if first > now_ns():
+        return False
+    cursors = cursors_of(plan, table, first_number)
+    step = step_at(table.steps, cursors[first_lane])
+    _book(state, plan, table, first_number, step, first)
+    fire(state, plan, table, first_number, cursors[first_lane])
+    _times_of(plan, table, first_number)[cursors[first_lane]] = first
+    cursors[first_lane] += 1
+    state.clock_ns = max(state.clock_ns, first)
+    return True

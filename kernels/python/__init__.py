@@ -1,0 +1,1 @@
+"""Where Python enters the compiled code."""

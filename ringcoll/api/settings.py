@@ -1,0 +1,70 @@
+"""A communicator's settings, from its arguments and the RINGCOLL_ variables."""
+
+import math
+import os
+from numbers import Real
+from typing import Any, NamedTuple
+
+from ringcoll.algorithms.catalogue import ALGORITHMS
+from ringcoll.text.textfiles import require_writable
+
+DEFAULT_TIMEOUT = 600.0
+
+
+class Settings(NamedTuple):
+    """All ranks must have the same, apart from `timeout` and the paths `trace` and `tuning`."""
+
+    topology: str
+    emulate: bool
+    transport: str
+    algorithm: str
+    timeout: float
+    trace: str
+    tuning: str
+
+    @property
+    def shared(self) -> bool:
+        return self.transport != "mpi"
+
+
+def _variable(name: str, default: str) -> str:
+    return os.environ.get(f"RINGCOLL_{name}", "").strip() or default
+
+
+def _choice(name: str, choices: list[str]) -> str:
+    value = _variable(name, "auto").lower()
+    if value not in ("auto", *choices):
+        raise ValueError(f"RINGCOLL_{name} is {value!r}; use one of auto, {', '.join(choices)}")
+    return value
+
+
+def timeout_from_environment(default: float) -> float:
+    text = _variable("TIMEOUT", str(default))
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not seconds > 0:
+        raise ValueError(f"RINGCOLL_TIMEOUT is {text!r}; give seconds above zero, such as 600")
+    return seconds
+
+
+def read_settings(topology: Any, emulate: bool, timeout: Any) -> Settings:
+    """An argument wins over its variable, unless it is left at its default."""
+    if topology is None:
+        topology = _variable("TOPOLOGY", "host")
+    if not isinstance(topology, str | os.PathLike):
+        raise TypeError(f"topology must be a spec such as 'hbd:4x4' or a path, not {type(topology).__name__}")
+    if timeout is DEFAULT_TIMEOUT:
+        timeout = timeout_from_environment(DEFAULT_TIMEOUT)
+    if not isinstance(timeout, Real):
+        raise TypeError(f"timeout must be a number of seconds, not {timeout!r}")
+    if not float(timeout) > 0:
+        raise ValueError(f"timeout must be above zero, not {timeout}")
+    transport, algorithm = _choice("TRANSPORT", ["mpi"]), _choice("ALGORITHM", list(ALGORITHMS))
+    trace = _variable("TRACE", "")
+    if trace:
+        require_writable(trace)
+    return Settings(
+        os.fspath(topology), bool(emulate), transport, algorithm, float(timeout), trace, _variable("TUNING", "")
+    )

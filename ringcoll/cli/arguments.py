@@ -1,0 +1,82 @@
+"""Flags and value types that several commands share."""
+
+import argparse
+import runpy
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from ringcoll.algorithms.catalogue import ALGORITHMS, Choice
+from ringcoll.formats import load_schedule
+from ringcoll.schedule import Schedule
+from ringcoll.schedule.collectives import COLLECTIVES
+from ringcoll.schedule.program import Builder
+from ringcoll.text.units import parse_size
+
+
+def size(text: str) -> int:
+    try:
+        return parse_size(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def at_least(least: int) -> Callable[[str], int]:
+    def integer(text: str) -> int:
+        if int(text) < least:
+            raise argparse.ArgumentTypeError(f"must be at least {least}")
+        return int(text)
+
+    return integer
+
+
+positive = at_least(1)
+
+
+def add_collective(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--collective", choices=list(COLLECTIVES), help="default: a file's own, or all_reduce")
+
+
+def add_root(parser: argparse.ArgumentParser, *short: str) -> None:
+    parser.add_argument(
+        *short, "--root", type=at_least(0), help="of broadcast and reduce (default: a file's own, or 0)"
+    )
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON alone")
+
+
+def resolve_algorithm(text: str) -> Choice:
+    """What `--algorithm` names: a built-in, `file.py:function`, or a schedule's file, which is verified."""
+    path, _, function = text.rpartition(":")
+    if path.endswith(".py"):
+        return _function(path, function)
+    if text.endswith(".py"):
+        raise ValueError(f"name the function too, as in {text}:function")
+    if text in (*ALGORITHMS, "auto", "mpi") or not ("." in text or "/" in text or Path(text).is_file()):
+        return text
+    return load_schedule(text)
+
+
+def resolve_algorithms(text: str) -> dict[str, Choice]:
+    """The algorithms of a list with commas, by their spelling in it."""
+    return {name: resolve_algorithm(name) for name in map(str.strip, text.split(","))}
+
+
+def _function(path: str, name: str) -> Builder:
+    try:
+        function = runpy.run_path(path).get(name)
+    except Exception as error:
+        raise ValueError(f"cannot load {path}: {type(error).__name__}: {error}") from error
+    if not callable(function):
+        raise ValueError(f"{path} defines no function {name!r}")
+    return function
+
+
+def call_of(options: argparse.Namespace, algorithms: Iterable[Choice], ranks: int) -> tuple[str, int]:
+    """The collective and the root: those of the flags, or else of the first file, or else the defaults."""
+    loaded = next((algorithm for algorithm in algorithms if isinstance(algorithm, Schedule)), None)
+    if options.root is not None and options.root >= ranks:
+        raise ValueError(f"root {options.root} is not a rank; there are {ranks}")
+    collective, root = (loaded.collective, loaded.root) if loaded else ("all_reduce", 0)
+    return options.collective or collective, root if options.root is None else options.root

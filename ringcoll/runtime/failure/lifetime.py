@@ -1,0 +1,145 @@
+"""What must happen at exit, at MPI_Finalize, after a fork and after an uncaught exception."""
+
+import atexit
+import os
+import sys
+import threading
+import time
+import weakref
+from contextlib import suppress
+from functools import cache, wraps
+from types import TracebackType
+from typing import Protocol
+
+from ringcoll.errors import RingcollError, notice
+from ringcoll.runtime.failure import forks
+from ringcoll.runtime.failure.reports import Mail
+from ringcoll.runtime.team import mpi
+from ringcoll.runtime.team.mpi import MPI
+
+_DRAIN_SECONDS = 2.0
+_ABORT_SECONDS = 3.0  # what other threads and exit handlers get after an uncaught exception
+
+
+class Open(Protocol):
+    def close(self, reason: str, error: BaseException | None = None) -> None: ...
+
+    def disown(self) -> None: ...
+
+
+_open: dict[Open, weakref.ref[object] | None] = {}  # and each one's user
+_draining: list[Mail] = []
+_uncaught: list[BaseException] = []
+_sweeping = threading.Lock()
+
+
+def register(engine: Open) -> None:
+    _hook_finalize()
+    _open[engine] = None
+    _sweep()
+
+
+def close_after(engine: Open, user: object) -> None:
+    """Close the engine some time after `user` is gone: not in the garbage collector, which may interrupt MPI."""
+    _open[engine] = weakref.ref(user)
+
+
+def unregister(engine: Open, mail: Mail | None) -> None:
+    """Free an MPI communicator only once nothing can arrive on it, as MPI would reuse its context."""
+    _open.pop(engine, None)
+    if mail:
+        _draining.append(mail)
+    _sweep()
+
+
+def _sweep() -> None:
+    """Free what nobody needs any more, unless that is being done already."""
+    if not _sweeping.acquire(blocking=False):
+        return
+    try:
+        for engine, user in _open.copy().items():
+            if user and user() is None:
+                _close(engine, "dropped its communicator")
+        for mail in [mail for mail in _draining if mail.is_drained()]:
+            _draining.remove(mail)
+            with suppress(MPI.Exception):
+                mail.comm.Free()
+    finally:
+        _sweeping.release()
+
+
+def _close(engine: Open, reason: str, uncaught: BaseException | None = None) -> None:
+    """No caller is left to catch an error, so it is printed, and fails the job at its end."""
+    try:
+        engine.close(reason, uncaught)
+    except RingcollError as error:
+        notice(f"{type(error).__name__}: {error}")
+        mpi.abort_at_exit(1)
+
+
+def _close_all(*_: object) -> None:
+    if not mpi.is_running():
+        return
+    with _sweeping:
+        for engine in list(_open):
+            _close(engine, "exited", _uncaught[0] if _uncaught else None)
+    start = time.monotonic()
+    while _draining and not _uncaught and time.monotonic() - start < _DRAIN_SECONDS:
+        _sweep()
+        mpi.pause(start)
+    _draining.clear()
+    if mpi.failed_ranks(MPI.COMM_WORLD):
+        mpi.finalize_without_launcher()
+
+
+@cache
+def _hook_finalize() -> None:
+    """A program may finalise MPI itself, and MPI then first deletes this attribute.
+
+    By then MPICH has turned its locks off, which pending asynchronous calls need. So mpi4py's call closes earlier.
+    """
+    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=_close_all), None)
+    finalize = MPI.Finalize
+
+    @wraps(finalize)
+    def close_and_finalize() -> None:
+        _close_all()
+        finalize()
+
+    MPI.Finalize = close_and_finalize
+
+
+def _at_exit() -> None:
+    if mpi.is_forked() and mpi.is_running():
+        forks.leave()
+    _close_all()
+
+
+def _after_fork() -> None:
+    global _sweeping
+    for engine in _open:
+        engine.disown()
+    _open.clear()
+    _draining.clear()
+    _sweeping = threading.Lock()
+    forks.follow_exits()
+
+
+def _abort_job(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """Without this, the rank would wait in MPI_Finalize for peers that wait for it."""
+    _print_exception(kind, error, trace)
+    status = 130 if isinstance(error, KeyboardInterrupt) else 1
+    if mpi.is_forked():
+        forks.note_status(status)
+    elif mpi.is_running() and MPI.COMM_WORLD.size > 1 and not (sys.flags.inspect or hasattr(sys, "ps1")):
+        _uncaught.append(error)
+        mpi.abort_at_exit(status)
+        deadline = threading.Timer(_ABORT_SECONDS, MPI.COMM_WORLD.Abort, [status])
+        deadline.daemon = True
+        deadline.start()
+
+
+# Importing this starts MPI, and from then on other ranks may be waiting for this one.
+_print_exception, sys.excepthook = sys.excepthook, _abort_job
+atexit.register(_at_exit)
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,174 @@
+"""The slow path of a wait: finds out why a call has stalled, and says so on every rank."""
+
+import time
+from collections.abc import Callable
+
+from ringcoll.errors import MismatchError, PeerFailure, RingcollError, notice
+from ringcoll.kernels.layouts.state import State
+from ringcoll.runtime.failure import diagnosis
+from ringcoll.runtime.failure.diagnosis import Roll
+from ringcoll.runtime.failure.reports import Report, Reports, Status
+from ringcoll.runtime.memory.host import HostMemory
+from ringcoll.runtime.team import mpi
+from ringcoll.runtime.team.members import Team
+from ringcoll.runtime.team.mpi import MPI
+
+_STALL_SECONDS = 0.04  # shorter waits are ordinary, and looking into them would only take a core
+_ANSWER_SECONDS = 0.7  # how long other ranks get to say where they are
+_SUSPENDED_NS = 500_000_000  # a waiting rank looks ten times as often, unless it is itself held
+
+
+class Watch:
+    """`resume` runs the executor for a while and says whether the call is done. `awaited` names its peers."""
+
+    def __init__(
+        self,
+        team: Team,
+        memory: HostMemory,
+        state: State,
+        resume: Callable[[], bool],
+        awaited: Callable[[], tuple[int, ...]],
+    ) -> None:
+        self.team, self.memory, self.state = team, memory, state
+        self.resume, self.awaited = resume, awaited
+        self.reports = Reports(team, memory)
+        self.failure: BaseException | None = None
+        self._announced = self._overdue = self._warned = 0  # the last calls for which these held
+        self._looked_ns = 0
+
+    @property
+    def has_ended(self) -> bool:
+        return self.reports.has_ended
+
+    def supervise(self) -> bool:
+        """See a stalled call to its end, or raise the reason why it has none."""
+        try:
+            while True:
+                self._look()
+                self._looked_ns = time.monotonic_ns()
+                if self.resume():
+                    return True
+        except BaseException as error:
+            self.failure = error
+            if isinstance(error, RingcollError):
+                self.end(self.state.call, type(error), str(error), gave_up=True)
+            else:
+                self.end(self.state.call, PeerFailure, f"raised {error!r}")
+            raise
+
+    def end(self, call: int, error: type[RingcollError], reason: str, gave_up: bool = False) -> None:
+        """Tell all ranks that this one takes no part from `call` on, and what they should raise."""
+        if not self.has_ended:
+            self.reports.post(Status(end=call, error=error.__name__, reason=reason, gave_up=gave_up), mail=True)
+            self._sound_alarm(call)
+
+    def confirm(self) -> None:
+        """Give the others a moment to object to calls that this rank left without hearing from them."""
+        self.reports.post(Status(), mail=True)
+        reports = self._await(lambda report: report.last_call >= self.state.call or report.status.end > 0)
+        self._check_agreement(reports)
+
+    def _sound_alarm(self, call: int) -> None:
+        alarm = self.memory.alarm
+        alarm.value = min(alarm.value or call, call)
+
+    def _subject(self) -> str:
+        return diagnosis.subject(self.reports.read(self.team.rank), self.state.call)
+
+    def _post(self, mail: bool, asks: bool = False) -> None:
+        call = self.state.call
+        status = Status(waits_for=self.awaited(), asks=asks, overdue=self._overdue == call, warned=self._warned == call)
+        self.reports.post(status, mail or self.reports.mail.asked)
+
+    def _idle_seconds(self) -> float:
+        """Time that this rank spent suspended is not held against the others, so it counts as a brief stall."""
+        state, now = self.state, time.monotonic_ns()
+        if not state.idle_since_ns:
+            return 0.0
+        if (unseen := now - max(self._looked_ns, state.idle_since_ns)) > _SUSPENDED_NS:
+            state.idle_since_ns += unseen - _SUSPENDED_NS // 10
+        return (now - state.idle_since_ns) / 1e9
+
+    def _look(self) -> None:
+        state, mail = self.state, self.reports.mail
+        idle = self._idle_seconds()
+        for report in mail.collect().values():
+            if report.status.end:
+                self._sound_alarm(report.status.end)
+        stalled = idle > _STALL_SECONDS
+        self._post(mail=stalled and self._announced < state.call)
+        if not (stalled or state.mpi_error or 0 < self.memory.alarm.value <= state.call):
+            return
+        if stalled:
+            self._announced = state.call
+        self._check_peers(self.reports.gather())
+        if state.mpi_error:
+            self._check_peers(self._roll_call().reports)
+            raise PeerFailure(f"{self._subject()}: MPI failed: {MPI.Get_error_string(state.mpi_error)}")
+        if idle > mpi.warning_seconds(self.team.timeout) and self._overdue < state.call:
+            self._warn(idle)
+        elif idle > self.team.timeout:
+            roll = self._roll_call()
+            self._check_peers(roll.reports)  # if another rank timed out first, all repeat its verdict
+            raise diagnosis.timeout(self.team, roll, state.call)
+
+    def _warn(self, idle: float) -> None:
+        """Of the ranks that have waited this long, the first speaks for all, unless another already has."""
+        call = self._overdue = self.state.call
+        roll = self._roll_call()
+        self._check_peers(roll.reports)
+        heard = {rank: report.status for rank, report in roll.reports.items() if rank not in roll.silent}
+        if not any(status.warned or (status.overdue and rank < self.team.rank) for rank, status in heard.items()):
+            self._warned = call
+            self._post(mail=True)
+            culprits = diagnosis.culprits(self.team, roll, call)
+            notice(f"warning: {self._subject()} has waited {idle:.0f} s for {culprits}")
+
+    def _check_peers(self, reports: dict[int, Report]) -> None:
+        self._check_agreement(reports)
+        call = self.state.call
+        if dead := [rank for rank in self.team.dead_ranks() if rank not in reports or not reports[rank].status.end]:
+            mpi.finalize_without_launcher()  # this rank may exit before MPI hears of the death
+            raise PeerFailure(f"{self._subject()}: {self.team.name(dead)} died")
+        if ended := {rank: report.status for rank, report in reports.items() if 0 < report.status.end <= call}:
+            source = min(ended, key=lambda rank: ended[rank].gave_up)
+            if ended[source].error == MismatchError.__name__:
+                self._check_agreement(self._await(lambda report: report.last_call >= call))
+            raise diagnosis.departure(self.team, self._subject(), source, ended[source])
+
+    def _check_agreement(self, reports: dict[int, Report]) -> None:
+        own = reports[self.team.rank].calls
+        differing = [
+            number
+            for report in reports.values()
+            for number, call in report.calls.items()
+            if number in own and call.chain != own[number].chain
+        ]
+        if differing:
+            call = min(differing)
+            self.end(call, MismatchError, "found that ranks disagree")
+            raise diagnosis.mismatch(self.team, self._await(lambda report: report.last_call >= call), call)
+
+    def _await(self, answered: Callable[[Report], bool]) -> dict[int, Report]:
+        """The reports, once all ranks have answered or their time is up."""
+        start = time.monotonic()
+        while True:
+            reports = self.reports.gather()
+            complete = len(reports) == self.team.size and all(map(answered, reports.values()))
+            if complete or time.monotonic() - start > _ANSWER_SECONDS:
+                return reports
+            mpi.pause(start)
+
+    def _roll_call(self) -> Roll:
+        """Ask every rank for a sign of life."""
+        beats = {rank: report.status.beat for rank, report in self.reports.gather().items()}
+        self._post(mail=True, asks=True)
+        start = time.monotonic()
+        while True:
+            time.sleep(0.02)
+            reports = self.reports.gather()
+            self._post(mail=False)
+            alive = {r for r, report in reports.items() if report.status.beat != beats.get(r) or report.status.end}
+            silent = [rank for rank in range(self.team.size) if rank not in alive]
+            if not silent or time.monotonic() - start > _ANSWER_SECONDS:
+                return Roll(reports, silent, self.team.stopped_ranks())

@@ -1,0 +1,1 @@
+"""The memory that a host's ranks share."""

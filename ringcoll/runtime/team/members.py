@@ -1,0 +1,149 @@
+"""The ranks of a communicator, and where they run."""
+
+import os
+import secrets
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ringcoll.errors import MismatchError, name_ranks
+from ringcoll.runtime.team import mpi
+from ringcoll.runtime.team.cores import cache_share_bytes, quota_cores
+from ringcoll.runtime.team.mpi import MPI
+
+# A launcher's count of its ranks on this host. It sees the ranks outside a sub-communicator too.
+_NEIGHBOURS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
+_COMPILE_SECONDS = 600.0
+
+
+class Member(NamedTuple):
+    """One rank. Containers and network namespaces are hosts of their own, and may share a machine."""
+
+    host: str
+    machine: str
+    pid: int
+    pid_space: str
+    cpus: frozenset[int]
+    quota_cores: float
+    neighbours: int
+
+
+def describe_self() -> Member:
+    host = machine = socket.gethostname()
+    pid_space = ""
+    with suppress(OSError):
+        machine = Path("/proc/sys/kernel/random/boot_id").read_text()
+        if os.readlink("/proc/self") == str(os.getpid()):  # or this /proc shows another namespace's processes
+            pid_space = machine + os.readlink("/proc/self/ns/pid")
+    neighbours = max(int(text) if (text := os.environ.get(name, "")).isdigit() else 1 for name in _NEIGHBOURS)
+    cpus = frozenset(os.sched_getaffinity(0))
+    return Member(host, machine, os.getpid(), pid_space, cpus, quota_cores(), neighbours)
+
+
+def _process_state(pid: int) -> str:
+    """The kernel's letter for it: T if it is stopped, Z or X if it is dead."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0].decode()
+    except (FileNotFoundError, ProcessLookupError):
+        return "X"
+    except OSError:
+        return "?"
+
+
+def _cpus_of(members: list[Member]) -> frozenset[int]:
+    return frozenset().union(*(member.cpus for member in members))
+
+
+def _ranks_per_core(near: list[Member]) -> float:
+    """How crowded one machine is, by affinity masks and by quota."""
+    cpus = _cpus_of(near)
+    ranks = len(near)
+    if len(cpus) > 1 and all(member.cpus == cpus for member in near):  # unbound, so other ranks share these cores
+        ranks = max(ranks, near[0].neighbours)
+    masks = {member.cpus for member in near}
+    confined = max(sum(member.cpus <= mask for member in near) / len(mask) for mask in masks)
+    return max(confined, ranks / min(len(cpus), near[0].quota_cores))
+
+
+@dataclass(frozen=True)
+class Team:
+    """`comm` is private to ringcoll, so its messages never match the user's.
+
+    `crowding[r]` is the ranks a core on rank r's machine. `token` is random, and the same on all ranks.
+    """
+
+    comm: MPI.Intracomm
+    rank: int
+    members: tuple[Member, ...]
+    crowding: tuple[float, ...]
+    token: int
+    timeout: float
+
+    @classmethod
+    def gather(cls, comm: MPI.Intracomm, timeout: float) -> "Team":
+        """Collective. The wait allows for another host that is still compiling."""
+        comm.Set_errhandler(MPI.ERRORS_RETURN)
+        members, tokens = zip(
+            *mpi.all_gather(comm, (describe_self(), secrets.randbits(63)), timeout + _COMPILE_SECONDS)
+        )
+        machines = {member.machine for member in members}
+        crowding = {name: _ranks_per_core([m for m in members if m.machine == name]) for name in machines}
+        return cls(comm, comm.rank, members, tuple(crowding[m.machine] for m in members), tokens[0], timeout)
+
+    @property
+    def size(self) -> int:
+        return len(self.members)
+
+    @property
+    def hosts(self) -> list[str]:
+        return [member.host for member in self.members]
+
+    @property
+    def near(self) -> list[Member]:
+        """The members on this rank's machine."""
+        return [member for member in self.members if member.machine == self.members[self.rank].machine]
+
+    def cache_bytes(self) -> float:
+        """This rank's share of the last cache, which the team's other ranks on its machine fill too."""
+        near = self.near
+        return cache_share_bytes(_cpus_of(near), len(near))
+
+    def dead_ranks(self) -> list[int]:
+        """The ranks whose processes this one can see to be gone, or that MPI knows to be."""
+        return sorted({*self._ranks_in("ZX"), *mpi.failed_ranks(self.comm)})
+
+    def stopped_ranks(self) -> list[int]:
+        """The ranks whose processes this one can see to be held by a signal."""
+        return self._ranks_in("T")
+
+    def _ranks_in(self, states: str) -> list[int]:
+        space = self.members[self.rank].pid_space
+        visible = {rank: member.pid for rank, member in enumerate(self.members) if space and member.pid_space == space}
+        return [rank for rank, pid in visible.items() if _process_state(pid) in states]
+
+    def share(self, item: Any) -> list[Any]:
+        """Collective, for set-up only."""
+        return mpi.all_gather(self.comm, item, self.timeout)
+
+    def name(self, ranks: list[int]) -> str:
+        """These ranks, and the host if there is only one rank."""
+        return name_ranks(ranks) + (f" (host {self.members[ranks[0]].host})" if len(ranks) == 1 else "")
+
+    def disagreement(self, subject: str, field: str, values: dict[int, Any]) -> MismatchError:
+        holders: dict[Any, list[int]] = {}
+        for rank in sorted(values):
+            holders.setdefault(values[rank], []).append(rank)
+        lines = [f"  {value} on {self.name(ranks)}" for value, ranks in holders.items()]
+        if absent := [rank for rank in range(self.size) if rank not in values]:
+            lines.append(f"  nothing yet from {self.name(absent)}")
+        return MismatchError("\n".join([f"{subject}: ranks disagree on {field}", *lines]))
+
+    def part(self, comm: MPI.Intracomm, ranks: Sequence[int]) -> "Team":
+        """The team of `comm`, whose members are these ranks. The others still crowd their machines."""
+        comm.Set_errhandler(MPI.ERRORS_RETURN)
+        token = mpi.all_gather(comm, secrets.randbits(63), self.timeout)[0]
+        members, crowding = tuple(self.members[r] for r in ranks), tuple(self.crowding[r] for r in ranks)
+        return Team(comm, comm.rank, members, crowding, token, self.timeout)

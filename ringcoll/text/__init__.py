@@ -1,0 +1,1 @@
+"""Units, tables and text files, as people write and read them."""

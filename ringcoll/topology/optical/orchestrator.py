@@ -1,0 +1,137 @@
+"""Tensor-parallel rings for a job, with data-parallel peers in the same racks."""
+
+import math
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import TypeVar
+
+from ringcoll.errors import TopologyError
+from ringcoll.topology.graph import OpticalDomain, Topology
+from ringcoll.topology.optical.khop import light, ranks_by_node, stretches
+from ringcoll.topology.optical.racks import Column, Constraint, Racks, columns, constraints
+
+T = TypeVar("T")
+Ring = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """A job's rings, each in ring order. Every `peers` consecutive ones are a data-parallel group.
+
+    `waste` is the healthy devices that the plan's cut leaves out of every ring, used or spare, over all devices.
+    `cross_rack` and `cross_aggregation` are shares of the hops between peers, where racks are known.
+    """
+
+    rings: tuple[Ring, ...]
+    waste: float
+    peers: int | None = None
+    cross_rack: float | None = None
+    cross_aggregation: float | None = None
+
+
+def greedy(optical: OpticalDomain, racks: Racks, tp: int, share: float | None = None) -> Allocation:
+    """The first rings along the line. The job takes `share` of all devices, or else every ring that fits."""
+    rings = _first_fit(optical, tp)
+    return measure(optical, racks, rings, _job_rings(len(rings), tp, optical.nodes * optical.per_node, share))
+
+
+def orchestrate(optical: OpticalDomain, racks: Racks, tp: int, share: float | None = None) -> Allocation:
+    """The same job as `greedy` places, under as many rack constraints as leave room for it."""
+    plain = _first_fit(optical, tp)
+    wanted = _job_rings(len(plain), tp, optical.nodes * optical.per_node, share)
+    ordered = constraints(racks, set(optical.healthy))
+
+    def cut(kept: int) -> list[Ring]:
+        return _aligned(optical, racks, tp, ordered[:kept])
+
+    too_many = bisect_left(range(len(ordered) + 1), True, key=lambda kept: len(cut(kept)) < wanted)
+    # A job that needs nearly every device can only have the plain cut, with its rings regrouped.
+    cuts = [cut(too_many - 1)] if too_many else []
+    cuts += [by_rack(optical, racks, plain), plain]
+    plans = [measure(optical, racks, rings, wanted) for rings in cuts]
+    return min(plans, key=lambda plan: (plan.cross_rack, plan.cross_aggregation, plan.waste))
+
+
+def cut_domains(topology: Topology, tp: int, share: float | None = None) -> Allocation:
+    """On any fabric: pieces of its ring, inside the innermost level of domains that can hold one."""
+    for level in reversed(range(len(topology.domains[0]) + 1)):
+        domains = defaultdict(list)
+        for rank in topology.ring:
+            domains[topology.domains[rank][:level]].append(rank)
+        if rings := [ring for ranks in domains.values() for ring in _pieces(ranks, tp)]:
+            break
+    wanted = _job_rings(len(rings), tp, topology.size, share)
+    return Allocation(tuple(rings[:wanted]), 1 - len(rings) * tp / topology.size)
+
+
+def by_rack(optical: OpticalDomain, racks: Racks, rings: Iterable[Ring]) -> list[Ring]:
+    return sorted(rings, key=lambda ring: [racks.rack(optical.devices[rank][0]) for rank in ring])
+
+
+def measure(optical: OpticalDomain, racks: Racks, rings: Sequence[Ring], wanted: int) -> Allocation:
+    """The plan that gives a job the first `wanted` rings of a cut."""
+    job, peers = tuple(rings[:wanted]), len(racks.starts)
+    groups = [job[first : first + peers] for first in range(0, wanted, peers)]
+    nodes = [[optical.devices[rank][0] for rank in ranks] for group in groups for ranks in zip(*group)]
+    waste = (len(optical.devices) - sum(map(len, rings))) / (optical.nodes * optical.per_node)
+    return Allocation(job, waste, peers, _crossing(nodes, racks.rack), _crossing(nodes, racks.aggregation))
+
+
+def _crossing(peers: Sequence[Sequence[int]], place: Callable[[int], int]) -> float:
+    """The share of hops that change place, where each set of peers has a ring that visits its places in turn."""
+    places = [len(set(map(place, nodes))) for nodes in peers]
+    hops = sum(len(nodes) for nodes in peers if len(nodes) > 1)
+    return sum(count for count in places if count > 1) / max(hops, 1)
+
+
+def _job_rings(room: int, tp: int, devices: int, share: float | None) -> int:
+    if not room:
+        raise TopologyError(f"no ring of {tp} devices fits; use a smaller tensor-parallel size")
+    wanted = room if share is None else max(1, math.ceil(round(share * devices / tp, 9)))
+    if wanted > room:
+        most = math.floor(1000 * room * tp / devices) / 10
+        raise TopologyError(f"the job needs {wanted} rings of {tp}, but only {room} fit; ask for at most {most:g}%")
+    return wanted
+
+
+def _first_fit(optical: OpticalDomain, tp: int) -> list[Ring]:
+    members = ranks_by_node(optical)
+    lines = [[rank for node in stretch for rank in members[node]] for stretch in stretches(optical)]
+    return [_ring(optical, ranks) for line in lines for ranks in _pieces(line, tp)]
+
+
+def _aligned(optical: OpticalDomain, racks: Racks, tp: int, kept: Sequence[Constraint]) -> list[Ring]:
+    """Whole data-parallel groups, the best aligned first, and then rings of the nodes that they leave."""
+    members = ranks_by_node(optical)
+    groups = []
+    for run in _joinable(optical, columns(racks, members, optical.k, kept)):
+        groups += _pieces([peers for column in run for peers in zip(*(members[node] for node in column))], tp)
+    groups.sort(key=lambda group: _crossing([[optical.devices[r][0] for r in peers] for peers in group], racks.rack))
+    rings = [_ring(optical, ranks) for group in groups for ranks in zip(*group)]
+    used = {optical.devices[rank][0] for ring in rings for rank in ring}
+    free = [rank for node, ranks in members.items() if node not in used for rank in ranks]
+    rest = _first_fit(replace(optical, devices=tuple(optical.devices[rank] for rank in free)), tp)
+    return rings + by_rack(optical, racks, (tuple(free[index] for index in ring) for ring in rest))
+
+
+def _joinable(optical: OpticalDomain, line: list[Column]) -> list[list[Column]]:
+    """The runs of columns in which every node reaches the next one of its sub-line."""
+    runs: list[list[Column]] = []
+    for column in line:
+        if not runs or not all(map(optical.reaches, runs[-1][-1], column)):
+            runs.append([])
+        runs[-1].append(column)
+    return runs
+
+
+def _ring(optical: OpticalDomain, ranks: Sequence[int]) -> Ring:
+    members = [list(inside) for _, inside in groupby(ranks, lambda rank: optical.devices[rank][0])]
+    return tuple(light(members, closes=False)[0])
+
+
+def _pieces(items: Sequence[T], size: int) -> list[tuple[T, ...]]:
+    """As many whole pieces of `size` as there are."""
+    return [tuple(items[end - size : end]) for end in range(size, len(items) + 1, size)]
