@@ -1,14 +1,33 @@
+"""A test in a folder called `ranks/` runs on every rank of a launch, and a plain `pytest` passes it over.
+
+`test_on_ranks.py` and a few others launch those tests by file name. To run one by hand:
+
+    mpirun -n 3 python -m pytest --only-mpi tests/api/ranks/test_values.py -k nan
+
+Importing mpi4py starts MPI, so the fixtures for ranks import it only when they are used.
+"""
+
+import math
 import sys
 import time
 
 import pytest
+from launch import open_mpi_python
+
+import ringcoll
+
+TRANSPORTS = {"params": ["auto", "mpi"], "ids": ["memory", "messages"]}
 
 
 def pytest_ignore_collect(collection_path, config):
-    """The tests in `ranks/` need a launch, which `test_on_ranks.py` gives them."""
     if collection_path.name == "ranks" and not (config.getoption("--only-mpi") or config.getoption("--with-mpi")):
         return True
     return None
+
+
+def pytest_itemcollected(item):
+    if item.path.parent.name == "ranks":
+        item.add_marker(pytest.mark.mpi)
 
 
 @pytest.hookimpl(trylast=True)
@@ -19,3 +38,34 @@ def pytest_runtest_logreport(report):
         print(f"rank {mpi.COMM_WORLD.rank} failed {report.nodeid}\n{report.longreprtext}", file=sys.stderr, flush=True)
         time.sleep(0.5)  # lets the launcher pass the text on
         mpi.COMM_WORLD.Abort(1)
+
+
+@pytest.fixture(params=["mpich", "openmpi"])
+def python(request):
+    """An interpreter for each MPI."""
+    return open_mpi_python() if request.param == "openmpi" else sys.executable
+
+
+@pytest.fixture(**TRANSPORTS)
+def transport(request, monkeypatch):
+    monkeypatch.setenv("RINGCOLL_TRANSPORT", request.param)
+    return request.param
+
+
+@pytest.fixture(scope="session", **TRANSPORTS)
+def comm(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RINGCOLL_TRANSPORT", request.param)
+        communicator = ringcoll.Communicator(timeout=100)
+    with communicator:
+        yield communicator
+
+
+@pytest.fixture(scope="session")
+def everyones():
+    """Every rank's item, through MPI, without the spinning of a blocking collective."""
+    from mpi4py import MPI
+
+    from ringcoll.runtime.team import mpi
+
+    return lambda item: mpi.all_gather(MPI.COMM_WORLD, item, math.inf)

@@ -90,9 +90,16 @@ def succeeded(done):
     return done.stdout
 
 
+def rank_test(name):
+    """The path for `FILE` or `FILE::TEST`, from whichever `ranks/` folder holds that file."""
+    file, colons, test = name.partition("::")
+    (path,) = TESTS.glob(f"**/ranks/{file}")
+    return f"{path}{colons}{test}"
+
+
 def pytest_arguments(*names):
-    """Arguments for `python` that run these files of `tests/ranks` under pytest-mpi."""
-    files = [TESTS / "ranks" / name for name in names]
+    """Arguments for `python` that run these rank tests under pytest-mpi."""
+    files = map(rank_test, names)
     return ["-m", "pytest", "-p", "pytest_mpi", "-p", "no:cacheprovider", "--only-mpi", "-xq", "--assert=plain", *files]
 
 

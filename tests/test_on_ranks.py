@@ -1,4 +1,4 @@
-"""Launches the tests of `ranks/`, many to a launch."""
+"""Launches the tests of the `ranks/` folders, many to a launch."""
 
 import pytest
 from launch import mpirun, on_ranks, succeeded
@@ -19,7 +19,7 @@ def test_shared_arrays(ranks):
 
 
 def test_disagreement():
-    """`failures/` runs these on 4 ranks too."""
+    """`runtime/failure/` runs these on 4 ranks too."""
     on_ranks(2, "test_disagreement.py")
 
 

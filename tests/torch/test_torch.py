@@ -6,7 +6,8 @@ from importlib.util import find_spec
 import pytest
 from launch import ROOT, mpirun, on_ranks, run, succeeded
 
-pytestmark = pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
+# Where PyTorch is absent, its name finds this folder, which has no origin.
+pytestmark = pytest.mark.skipif(not find_spec("torch").origin, reason="PyTorch is not installed")
 
 EXAMPLE = ROOT / "examples" / "ddp_training.py"
 

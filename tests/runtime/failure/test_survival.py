@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from launch import ROOT, mpirun, open_mpi_python, succeeded
 
@@ -13,6 +15,6 @@ def test_seven_ranks_go_on_after_a_sigkill(transport):
 
 @pytest.mark.parametrize(("case", "expected"), [("death", ["skips"] * 3), ("none", ["waits"] * 4)])
 def test_finalize_leaves_the_launcher_out_only_after_a_death(case, expected):
-    script = ROOT / "tests" / "failures" / "survivors.py"
+    script = Path(__file__).with_name("survivors.py")
     done = mpirun(4, script, case, python=open_mpi_python(), flags=["--with-ft", "ulfm"])
     assert succeeded(done).split() == expected, done

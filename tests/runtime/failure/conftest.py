@@ -1,9 +1,8 @@
-import sys
 from dataclasses import dataclass
 
 import pytest
 from cluster_launch import cluster_command
-from launch import finish, mpi_command, open_mpi_python, start
+from launch import finish, mpi_command, start
 
 
 @dataclass(frozen=True)
@@ -22,11 +21,6 @@ class Site:
 
     def run(self, *arguments, seconds=90, **variables):
         return finish(self.start(*arguments, **variables), seconds)
-
-
-@pytest.fixture(params=["mpich", "openmpi"])
-def python(request):
-    return open_mpi_python() if request.param == "openmpi" else sys.executable
 
 
 @pytest.fixture(params=["one host", "two hosts"])
