@@ -13,7 +13,6 @@ from ringcoll.api import arrays, calls
 from ringcoll.api.calls import Counts
 from ringcoll.api.consensus import agreed_topology, agreed_tuning
 from ringcoll.api.dispatch import Deferral, Dispatcher
-from ringcoll.api.repeatable import repeatable
 from ringcoll.api.settings import DEFAULT_TIMEOUT, Settings, read_settings
 from ringcoll.errors import RingcollError, notice
 from ringcoll.kernels.cache import address_of
@@ -22,6 +21,7 @@ from ringcoll.runtime.emulation import Clocks, Emulation
 from ringcoll.runtime.engine import Engine
 from ringcoll.runtime.failure import lifetime
 from ringcoll.runtime.memos import Counters
+from ringcoll.runtime.repeatable import repeatable
 from ringcoll.runtime.team import mpi, regroup
 from ringcoll.runtime.team.members import Team
 from ringcoll.runtime.team.mpi import MPI

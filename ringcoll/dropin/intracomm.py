@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from mpi4py import MPI
 
-from ringcoll.api.repeatable import repeatable
 from ringcoll.dropin import elements, moves, reductions
 from ringcoll.dropin.tally import Tally
+from ringcoll.runtime.repeatable import repeatable
 
 if TYPE_CHECKING:
     from ringcoll.communicator import Communicator

@@ -18,11 +18,11 @@ from typing import Any
 
 import numpy as np
 
-from ringcoll.api.repeatable import BUFFERS
 from ringcoll.kernels.layouts.packed import blank
 from ringcoll.kernels.layouts.state import FIRST, FRESH, MEMO_SETS, MEMO_WAYS, NO_ARRAY, SECOND, Memo, State
 from ringcoll.kernels.python.callables import compiled_method
 from ringcoll.runtime.binding import BoundPlan, plan_at
+from ringcoll.runtime.repeatable import BUFFERS
 from ringcoll.runtime.team.mpi import MPI
 from ringcoll.schedule import Schedule
 
