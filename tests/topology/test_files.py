@@ -139,7 +139,7 @@ def test_the_search_finds_a_hidden_cycle_and_keeps_domains_together(cycle, extra
     assert_sound(replace(graph, ring=find_ring(graph)))
 
 
-@pytest.mark.parametrize(("data", "words"), [(b"x" * 11, "limit of 10 B"), (b"a\n\xb5s", "line 2"), (b"a\0", "zero")])
+@pytest.mark.parametrize(("data", "words"), [(b"x" * 11, "limit of 10 B"), (b"a\n\xb5s", "line 2"), (b"ab\0", "zero")])
 def test_unreadable_text(tmp_path, data, words):
     (tmp_path / "file").write_bytes(data)
     with pytest.raises(KeyError, match=words):

@@ -72,7 +72,7 @@ def test_restrict_keeps_the_other_devices_as_relays():
 
 
 def test_the_mapper_loads_no_graph_library():
-    code = "import sys, ringcoll.topology.mapper as m; m.load_topology('mesh:3x3', 'abc' * 3); print(*sys.modules)"
+    code = "import sys, ringcoll.topology.loading as m; m.load_topology('mesh:3x3', 'abc' * 3); print(*sys.modules)"
     assert not {"networkx", "scipy"} & set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
 
 
