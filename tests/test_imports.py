@@ -1,51 +1,122 @@
 """Imports run one way, and the heavy libraries stay out of the lower layers."""
 
 import ast
+import re
 import sys
+from collections import defaultdict
+from functools import cache
+from graphlib import TopologicalSorter
+from typing import NamedTuple
 
+import pytest
 from launch import ROOT, run, succeeded
 
 LAYERS = [
-    ["errors", "units", "tables", "repeatable"],
-    ["textfiles", "kernels"],
-    ["plots"],
-    ["topology"],
-    ["schedule"],
-    ["algorithms", "verify"],
-    ["simulate", "formats", "cluster", "faults"],
-    ["selection", "draw", "arguments"],
-    ["runtime"],
-    ["arrays", "settings"],
-    ["calls"],
-    ["dispatch"],
+    ["cli", "run"],
+    ["bench"],
+    ["cli.arguments"],
+    ["dropin", "torch"],
     ["communicator"],
-    ["dropin", "torch", "bench"],
-    ["run", "cli"],
-    ["__init__", "__main__"],
+    ["api"],
+    ["runtime"],
+    ["compiler"],
+    ["selection", "draw"],
+    ["simulate", "formats", "cluster", "faults"],
+    ["algorithms"],
+    ["schedule"],
+    ["topology"],
+    ["kernels", "text"],
+    ["errors"],
 ]
-LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
+FRONT = "ringcoll"  # `__init__.py` and `__main__.py`, which stand above every layer
+DEPTH = {FRONT: -1} | {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 
 
+class Import(NamedTuple):
+    importer: str
+    name: str
+    runs: bool  # it is not for the type checker alone
+
+
+def sources():
+    """Each module's file, by the module's name. `ringcoll/kernels` is a link, which `rglob` may not follow."""
+    return {
+        ".".join([package, *path.relative_to(ROOT / folder).with_suffix("").parts]).removesuffix(".__init__"): path
+        for folder, package in (("ringcoll", "ringcoll"), ("kernels", "ringcoll.kernels"))
+        for path in (ROOT / folder).rglob("*.py")
+    }
+
+
+def names_imported(node, runs=True):
+    if isinstance(node, ast.Import):
+        yield from ((alias.name, runs) for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        assert not node.level, f"line {node.lineno} has a relative import, which these tests cannot follow"
+        yield from ((f"{node.module}.{alias.name}", runs) for alias in node.names)
+    for_types = node.body if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING" else []
+    for child in ast.iter_child_nodes(node):
+        yield from names_imported(child, runs and child not in for_types)
+
+
+@cache
 def imports():
-    """Each import, also inside functions, as its part of ringcoll and the module it names."""
-    paths = {path: path.relative_to(ROOT / "ringcoll").parts[0] for path in (ROOT / "ringcoll").rglob("*.py")}
-    for path, part in (paths | dict.fromkeys((ROOT / "kernels").glob("*.py"), "kernels")).items():
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                yield from ((part.removesuffix(".py"), (prefix + alias.name).split(".")) for alias in node.names)
+    """Every import, also those inside functions."""
+    trees = {module: ast.parse(path.read_text()) for module, path in sources().items()}
+    return [Import(module, *found) for module, tree in trees.items() for found in names_imported(tree)]
+
+
+def is_within(name, package):
+    return f"{name}.".startswith(f"{package}.")
+
+
+def part_of(name):
+    return max((part for part in DEPTH if is_within(name, f"ringcoll.{part}")), key=len, default=FRONT)
+
+
+def importers_of(library):
+    return {found.importer for found in imports() if is_within(found.name, library)}
+
+
+def test_every_module_is_in_a_layer_and_every_layer_has_modules():
+    assert {module for module in sources() if part_of(module) == FRONT} == {"ringcoll", "ringcoll.__main__"}
+    assert set(map(part_of, sources())) == set(DEPTH)
 
 
 def test_each_part_imports_only_from_layers_below_it():
-    edges = {(part, module[1]) for part, module in imports() if module[0] == "ringcoll" and module[1:]}
-    assert len(edges) > 50
-    assert [(a, b) for a, b in edges if a != b and b != "__version__" and LEVEL[b] >= LEVEL[a]] == []
+    own = [found for found in imports() if is_within(found.name, "ringcoll") and found.name != "ringcoll.__version__"]
+    between = [found for found in own if part_of(found.importer) != part_of(found.name)]
+    assert len(between) > 100
+    assert [found for found in between if DEPTH[part_of(found.name)] <= DEPTH[part_of(found.importer)]] == []
 
 
-def test_mpi_starts_at_the_runtime_and_numba_stays_in_the_kernels():
-    users = {name: {part for part, module in imports() if module[0] == name} for name in ("mpi4py", "numba")}
-    assert users["numba"] == {"kernels"}
-    assert min(LEVEL[part] for part in users["mpi4py"] - {"cluster"}) == LEVEL["runtime"]
+def test_the_manual_lists_the_same_layers():
+    section = (ROOT / "docs" / "architecture.md").read_text().partition("\n## Layers\n")[2].partition("\n## ")[0]
+    rows = [line.split("|") for line in section.splitlines() if line.startswith("|")][2:]
+    assert [re.findall("`(.+?)`", cells[2]) for cells in rows] == LAYERS
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    modules, graph = sources(), defaultdict(set)
+    for importer, name, runs in imports():
+        module = name if name in modules else name.rpartition(".")[0]
+        if runs and module in modules:
+            graph[importer].add(module)
+    assert len(list(TopologicalSorter(graph).static_order())) > 100  # a circle raises, and is named
+
+
+def test_below_the_api_only_the_team_imports_mpi4py():
+    below = {module for module in importers_of("mpi4py") if DEPTH[part_of(module)] > DEPTH["api"]}
+    assert below and [module for module in below if not is_within(module, "ringcoll.runtime.team")] == []
+
+
+def test_numba_stays_in_the_kernels():
+    assert set(map(part_of, importers_of("numba"))) == {"kernels"}
+
+
+@pytest.mark.parametrize("module", ["ringcoll", "ringcoll.compiler"])
+def test_an_import_loads_nothing_heavy(module):
+    script = f"import sys, {module}; print([m for m in ('mpi4py', 'numba', 'llvmlite', 'torch') if m in sys.modules])"
+    assert succeeded(run(sys.executable, "-c", script)).strip() == "[]"
 
 
 ONE_CALL = """
