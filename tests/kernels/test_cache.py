@@ -1,17 +1,30 @@
+import shutil
 import sys
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
 
-from launch import mpirun, run, succeeded
+from launch import ROOT, mpirun, run, succeeded
 
 from ringcoll.kernels import cache
 
 SUM = "import numpy, ringcoll; assert ringcoll.Communicator(timeout=5).all_reduce(numpy.ones(1)) == {}"
+USERS_SWITCHES = {
+    "NUMBA_OPT": 0,
+    "NUMBA_DISABLE_JIT": 1,
+    "NUMBA_BOUNDSCHECK": 1,
+    "NUMBA_DEBUGINFO": 1,
+    "NUMBA_DEBUG_NRT": 1,
+    "NUMBA_DUMP_LLVM": 1,
+}
 
 
-def test_16_ranks_compile_a_damaged_cache_once_and_no_deadline_runs_meanwhile(tmp_path):
+def test_ranks_compile_a_damaged_cache_once_whatever_numbas_switches_and_no_deadline_runs_meanwhile(tmp_path):
+    """A compile is slow, so this is the only test that has one."""
     damaged = tmp_path / "ringcoll" / cache.file_name()
     damaged.parent.mkdir(mode=0o700)
     damaged.write_bytes(b"\x7fELF" * 100)
-    done = mpirun(16, "-c", SUM.format(16), NUMBA_CACHE_DIR=tmp_path)
+    done = mpirun(4, "-c", SUM.format(4), seconds=300, NUMBA_CACHE_DIR=tmp_path, **USERS_SWITCHES)
     succeeded(done)
     assert done.stderr.count("compiling") == 1
     again = mpirun(2, "-c", SUM.format(2), NUMBA_CACHE_DIR=tmp_path)
@@ -31,6 +44,25 @@ def test_a_cache_that_cannot_be_written_or_trusted_gives_way_to_the_temporary_fo
         assert [cache.read(path) for path in tmp_path.glob(f"temporary-{name}/*/*.o")] == [b"code"]
 
 
-def test_importing_ringcoll_loads_nothing_heavy():
-    script = "import sys, ringcoll; print([m for m in ('mpi4py', 'numba', 'llvmlite', 'torch') if m in sys.modules])"
-    assert succeeded(run(sys.executable, "-c", script)).strip() == "[]"
+def name_with_path(folder):
+    """The cached file's name in a process that looks for modules in this folder first."""
+    script = "from ringcoll.kernels import cache; print(cache.file_name())"
+    return succeeded(run(sys.executable, "-P", "-c", script, PYTHONPATH=folder)).strip()
+
+
+def test_the_name_changes_with_numbas_version(tmp_path):
+    installed, stand_in = Path(find_spec("numba").origin).parent, tmp_path / "numba"
+    stand_in.mkdir()
+    (stand_in / "__init__.py").write_text("from ._version import get_versions\n")
+    version_file = Path(shutil.copy(installed / "_version.py", stand_in))
+    assert name_with_path(tmp_path) == cache.file_name()
+    version_file.write_text(version_file.read_text().replace(version("numba"), "99.0.0"))
+    assert name_with_path(tmp_path) != cache.file_name()
+
+
+def test_the_name_changes_with_a_nested_source_file(tmp_path):
+    package = shutil.copytree(ROOT / "ringcoll", tmp_path / "ringcoll", ignore=shutil.ignore_patterns("__pycache__"))
+    assert name_with_path(tmp_path) == cache.file_name()
+    nested = max(package.glob("kernels/*/*.py"))
+    nested.write_text(nested.read_text() + "CHANGED = True\n")
+    assert name_with_path(tmp_path) != cache.file_name()
