@@ -1,4 +1,4 @@
-"""What a reduction must give, from NumPy alone. Every rank can make every rank's input."""
+"""What a collective must give, from NumPy alone. Every rank can make every rank's input."""
 
 from functools import reduce
 
@@ -17,19 +17,6 @@ KINDS = [
     *((dtype, op) for dtype in [np.dtype(bool), *INTEGERS] for op in FOLDS if op != "avg"),
     *((dtype, op) for dtype in FLOATS for op in ("sum", "prod", "min", "max", "avg")),
     *((dtype, op) for dtype in COMPLEXES for op in ("sum", "prod", "avg")),
-]
-ALL_REDUCES = [
-    "ring",
-    "ibing",
-    "dual_ring",
-    "tree",
-    "hierarchical",
-    "halving",
-    "direct",
-    "one_shot",
-    "star",
-    "chain",
-    "auto",
 ]
 
 
@@ -55,6 +42,22 @@ def reduced(arrays, op="sum"):
         total = (total.view(total.real.dtype) / len(arrays)).view(total.dtype)
     with np.errstate(over="ignore"):
         return total.astype(dtype)
+
+
+def input_and_result(collective, arrays, rank, op="sum", root=0):
+    """What one rank passes, and what it must get. Axis 0 of each rank's array must divide among the ranks."""
+    own, blocks = arrays[rank], np.split(arrays, len(arrays), axis=1)
+    match collective:
+        case "all_reduce" | "reduce":
+            return own, reduced(arrays, op)
+        case "reduce_scatter":
+            return own, reduced(blocks[rank], op)
+        case "all_gather":
+            return blocks[0][rank], np.concatenate(blocks[0])
+        case "all_to_all":
+            return own, np.concatenate(blocks[rank])
+        case "broadcast":
+            return own, arrays[root]
 
 
 def assert_equal(actual, expected, note=""):

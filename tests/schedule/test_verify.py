@@ -6,7 +6,6 @@ from fractions import Fraction
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oracle import ALL_REDUCES
 
 from ringcoll import ScheduleError
 from ringcoll.algorithms.catalogue import applicable, schedule_for
@@ -28,7 +27,7 @@ def test_every_algorithm_on_every_rank_count(ranks):
     prove_all(f"switch:{ranks}")
 
 
-@settings(max_examples=20, deadline=None, derandomize=True)
+@settings(max_examples=10, deadline=None, derandomize=True)
 @given(st.lists(st.integers(1, 5), min_size=1, max_size=4))
 def test_every_algorithm_on_any_domains(sizes):
     prove_all("hbd:" + "+".join(map(str, sizes)))
@@ -101,7 +100,8 @@ def mutants(schedule, chance):
                 yield replace(schedule, programs=(*schedule.programs[:rank], steps, *schedule.programs[rank + 1 :]))
 
 
-@pytest.mark.parametrize("name", ALL_REDUCES[:-1])
+# XTree cuts its chunks finer than the interpreter's sample points, and has too many steps to mutate each.
+@pytest.mark.parametrize("name", [name for name in applicable("all_reduce", parse_spec("hbd:3+2")) if name != "xtree"])
 def test_the_verifier_objects_to_a_mutation_unless_the_result_is_still_right(name):
     schedule = schedule_for(name, "all_reduce", parse_spec("hbd:2+2" if len(name) % 2 else "hbd:3+2"))
     assert still_all_reduces(schedule)

@@ -1,19 +1,20 @@
 """The collectives that divide axis 0 among the ranks."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
+from api.ranks.matrix import every_algorithm
 from oracle import assert_equal, inputs, reduced
 
 import ringcoll
-
-BLOCKED = pytest.mark.parametrize("algorithm", ["ring", "dual_ring", "hierarchical", "halving", "direct", "auto"])
 
 
 def uneven(size, scale=1):
     return [(3 * rank + 2) % 5 * scale for rank in range(size)]
 
 
-@BLOCKED
+@every_algorithm("reduce_scatter")
 def test_reduce_scatter(comm, algorithm):
     for shape, dtype, op in [(0, "f4", "sum"), (3, "i1", "max"), ((37, 3), "f2", "avg"), (300_007, "f4", "sum")]:
         arrays = inputs(comm.size, shape, dtype, op)
@@ -31,7 +32,7 @@ def test_reduce_scatter(comm, algorithm):
     )
 
 
-@BLOCKED
+@every_algorithm("all_gather")
 def test_all_gather(comm, algorithm):
     for shape, dtype in [(0, "f4"), (1, "?"), ((5, 3), "c8"), (700_001 // comm.size, "f4")]:
         arrays = inputs(comm.size, shape, dtype)
@@ -50,13 +51,9 @@ def test_all_gather(comm, algorithm):
     assert_equal(comm.all_gather(own, counts=counts, algorithm=algorithm), whole)
 
 
-@pytest.mark.parametrize("algorithm", ["ring", "direct", "hierarchical", "binary_exchange", "auto"])
+@every_algorithm("all_to_all")
 def test_all_to_all(comm, algorithm):
     n, r = comm.size, comm.rank
-    if algorithm == "binary_exchange" and n & n - 1:
-        with pytest.raises(ValueError, match="power-of-two"):
-            comm.all_to_all(np.ones(n), algorithm=algorithm)
-        return
     for shape, dtype in [((0,), "f4"), ((1,), "i1"), ((3, 5), "f2"), ((400_009 // n,), "f4")]:
         arrays = inputs(n, (n, *shape), dtype)
         x, expected = np.concatenate(arrays[r]), np.concatenate(arrays[:, r])
@@ -70,6 +67,12 @@ def test_all_to_all(comm, algorithm):
     out = np.empty_like(expected)
     comm.all_to_all(x, out=out, send_counts=counts[r], recv_counts=counts[:, r], algorithm=algorithm)
     assert_equal(out, expected)
+
+
+def test_binary_exchange_needs_a_power_of_two(comm):
+    refused = comm.size.bit_count() > 1
+    with pytest.raises(ValueError, match="power-of-two") if refused else nullcontext():
+        assert (comm.all_to_all(np.ones(comm.size), algorithm="binary_exchange") == 1).all()
 
 
 def test_all_to_all_counts_that_do_not_meet(comm):

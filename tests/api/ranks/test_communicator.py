@@ -2,8 +2,9 @@ import time
 
 import numpy as np
 import pytest
+from api.ranks.matrix import algorithms, every_algorithm
 from mpi4py import MPI
-from oracle import ALL_REDUCES, assert_equal, inputs, reduced
+from oracle import assert_equal, inputs, reduced
 
 import ringcoll
 
@@ -48,23 +49,25 @@ def test_hierarchy_on_unequal_domains(transport, everyones):
 
 
 @pytest.mark.mpi(min_size=3)
-def test_shared_memory_and_mpi_in_one_schedule(monkeypatch):
+@pytest.mark.parametrize("host_of", [lambda rank: rank % 2, lambda rank: min(rank // 2, 2)], ids=["turns", "pairs"])
+@every_algorithm("all_reduce")
+def test_shared_memory_and_mpi_in_one_schedule(monkeypatch, algorithm, host_of):
     rank, size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
     monkeypatch.setenv("RINGCOLL_TRANSPORT", "auto")
-    for host in (rank % 2, min(rank // 2, 2)):
-        monkeypatch.setattr("socket.gethostname", lambda host=host: f"node{host}")
-        with ringcoll.Communicator() as comm:
-            for algorithm in ALL_REDUCES:
-                for count, dtype in ((5, np.int64), (100_003, np.float16)):
-                    arrays = inputs(size, count, dtype)
-                    assert_equal(comm.all_reduce(arrays[rank].copy(), algorithm=algorithm), reduced(arrays), algorithm)
+    monkeypatch.setattr("socket.gethostname", lambda: f"node{host_of(rank)}")
+    with ringcoll.Communicator() as comm:
+        for count, dtype in ((5, np.int64), (100_003, np.float16)):
+            arrays = inputs(size, count, dtype)
+            assert_equal(comm.all_reduce(arrays[rank].copy(), algorithm=algorithm), reduced(arrays))
 
 
 def test_changing_sizes_schedules_and_skew(comm):
     common, own = np.random.default_rng(1), np.random.default_rng(comm.rank)
-    ramp = np.arange(1 << 18)
+    ramp, names = np.arange(1 << 18), algorithms("all_reduce")
+    if comm.size > 5:  # every rank proves each algorithm, at a cost that grows with the square of their number
+        names = common.permutation(names)[:4]
     for call in range(1500 // comm.size):
-        count, algorithm = int(2 ** common.uniform(0, 18)), str(common.choice(ALL_REDUCES))
+        count, algorithm = int(2 ** common.uniform(0, 18)), str(common.choice(names))
         if own.random() < 0.02:
             time.sleep(0.003)
         result = comm.all_reduce(ramp[:count] + call * comm.rank, algorithm=algorithm)

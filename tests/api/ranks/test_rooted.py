@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
+from api.ranks.matrix import every_algorithm
 from oracle import assert_equal, inputs, reduced
 
-ROOTED = pytest.mark.parametrize("algorithm", ["ring", "tree", "hierarchical", "direct", "auto"])
 CASES = [(0, "f4", "sum"), ((), "i8", "bxor"), ((7, 3), "f2", "avg"), (400_009, "f4", "max")]
 
 
-@ROOTED
+@every_algorithm("broadcast")
 def test_broadcast(comm, algorithm):
     for root, (shape, dtype, _) in zip((0, comm.size - 1) * 2, CASES):
         arrays = inputs(comm.size, shape, dtype)
@@ -17,7 +17,7 @@ def test_broadcast(comm, algorithm):
             assert_equal(x, np.array(arrays[root]))
 
 
-@ROOTED
+@every_algorithm("reduce")
 def test_reduce(comm, algorithm):
     for root, (shape, dtype, op) in zip((comm.size - 1, 0) * 2, CASES):
         arrays = inputs(comm.size, shape, dtype, op)

@@ -2,12 +2,11 @@ import array
 
 import numpy as np
 import pytest
-from oracle import ALL_REDUCES, assert_equal, inputs, reduced
+from api.ranks.matrix import every_algorithm
+from oracle import assert_equal, inputs, reduced
 
-every_algorithm = pytest.mark.parametrize("algorithm", ALL_REDUCES)
 
-
-@every_algorithm
+@every_algorithm("all_reduce")
 def test_counts(comm, algorithm):
     for shape in (0, 1, (), 3, (3, 0, 2), 1009, (7, 11, 13), 20_011):
         arrays = inputs(comm.size, shape)
@@ -21,14 +20,14 @@ def test_counts(comm, algorithm):
             assert_equal(x, expected, shape)
 
 
-@every_algorithm
+@every_algorithm("all_reduce")
 def test_many_slices(comm, algorithm):
     ramp = np.arange(1_500_007 if comm.size < 8 else 600_011, dtype=np.int32)
     x = ramp * (comm.rank + 1)
     assert_equal(comm.all_reduce(x, algorithm=algorithm), ramp * (comm.size * (comm.size + 1) // 2))
 
 
-@every_algorithm
+@every_algorithm("all_reduce")
 def test_views_leave_their_neighbours_alone(comm, algorithm):
     arrays = inputs(comm.size, (6, 10))
     for view in (lambda a: a[:, ::3], lambda a: a[::-1, ::-1], lambda a: a.T, lambda a: a[2:4], lambda a: a[1:, 4]):
@@ -43,7 +42,7 @@ def test_views_leave_their_neighbours_alone(comm, algorithm):
     assert (raw[[0, 241, 242]] == 0xAB).all()
 
 
-@every_algorithm
+@every_algorithm("all_reduce")
 def test_elements_match_by_index_whatever_the_order_in_memory(comm, algorithm):
     arrays = inputs(comm.size, (5, 7))
     x = np.array(arrays[comm.rank], order="CF"[comm.rank % 2], dtype=">f4" if comm.rank % 3 == 0 else "<f4")

@@ -1,13 +1,12 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from api.ranks.matrix import every_algorithm
 from mpi4py import MPI
-from oracle import ALL_REDUCES, KINDS, assert_equal, inputs, reduced
-
-every_algorithm = pytest.mark.parametrize("algorithm", ALL_REDUCES)
+from oracle import KINDS, assert_equal, inputs, reduced
 
 
-@every_algorithm
+@every_algorithm("all_reduce")
 def test_every_type_and_operation(comm, algorithm):
     thinning = 1 if comm.size <= 5 or algorithm == "auto" else 11
     for dtype, op in KINDS[len(algorithm) % thinning :: thinning]:
@@ -16,7 +15,7 @@ def test_every_type_and_operation(comm, algorithm):
         assert_equal(result, reduced(arrays, op), f"{dtype} {op}")
 
 
-@every_algorithm
+@every_algorithm("all_reduce")
 def test_every_rank_and_every_repeat_gets_the_same_bits(comm, algorithm, everyones):
     random = np.random.default_rng(comm.rank)
     cancelling = np.full(101, [1e8, 1, -1e8, 1][comm.rank % 4], np.float32)
@@ -30,7 +29,7 @@ def test_every_rank_and_every_repeat_gets_the_same_bits(comm, algorithm, everyon
     assert all(theirs == first for theirs in everyones(first))
 
 
-@every_algorithm
+@every_algorithm("all_reduce")
 def test_16_bit_floats_round_once(comm, algorithm):
     for count in (33, 200_003):
         x = np.full(count, 1 if comm.rank else 256, ml_dtypes.bfloat16)
@@ -40,7 +39,7 @@ def test_16_bit_floats_round_once(comm, algorithm):
     assert (comm.all_reduce(x, "avg", algorithm=algorithm) == 40000).all()
 
 
-@every_algorithm
+@every_algorithm("all_reduce")
 def test_nan_on_any_rank_wins(comm, algorithm):
     for dtype in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64):
         for op in ("min", "max"):
@@ -48,7 +47,7 @@ def test_nan_on_any_rank_wins(comm, algorithm):
             assert np.isnan(comm.all_reduce(x, op, algorithm=algorithm)).all()
 
 
-@every_algorithm
+@every_algorithm("all_reduce")
 def test_integers_wrap_and_compare_as_in_numpy(comm, algorithm):
     total = comm.all_reduce(np.full(9, 30000, np.int16), algorithm=algorithm)
     assert (total == (30000 * comm.size + 2**15) % 2**16 - 2**15).all()
