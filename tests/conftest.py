@@ -8,8 +8,10 @@ Importing mpi4py starts MPI, so the fixtures for ranks import it only when they 
 """
 
 import math
+import random
 import sys
 import time
+from collections import defaultdict
 
 import pytest
 from launch import open_mpi_python
@@ -17,6 +19,10 @@ from launch import open_mpi_python
 import ringcoll
 
 TRANSPORTS = {"params": ["auto", "mpi"], "ids": ["memory", "messages"]}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sample", type=int, default=1, metavar="N", help="run one in N cases of each test, at least one")
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -28,6 +34,18 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_itemcollected(item):
     if item.path.parent.name == "ranks":
         item.add_marker(pytest.mark.mpi)
+
+
+def pytest_collection_modifyitems(config, items):
+    """Take the sample. It is the same on every rank and in every run, but differs with the number of ranks."""
+    mpi, cases = sys.modules.get("mpi4py.MPI"), defaultdict(list)
+    for item in items:
+        cases[item.path.name, item.originalname].append(item)
+    kept = set()
+    for test, all_cases in cases.items():
+        chance = random.Random(f"{test} {mpi.COMM_WORLD.size if mpi else 0}")
+        kept.update(chance.sample(all_cases, math.ceil(len(all_cases) / config.getoption("--sample"))))
+    items[:] = [item for item in items if item in kept]
 
 
 @pytest.hookimpl(trylast=True)

@@ -46,7 +46,16 @@ def environment(python=sys.executable, **variables):
     return clean | {"PATH": path, "OPENBLAS_NUM_THREADS": "1"} | {k: str(v) for k, v in variables.items()}
 
 
+@cache
+def _compile_kernels():
+    """So that a cold cache does not count against the time limit of whichever jobs come first."""
+    from ringcoll.kernels.cache import address_of
+
+    address_of("run")
+
+
 def start(command, python=sys.executable, **variables):
+    _compile_kernels()
     return subprocess.Popen(
         list(map(str, command)),
         env=environment(python, **variables),
@@ -97,12 +106,13 @@ def rank_test(name):
     return f"{path}{colons}{test}"
 
 
-def pytest_arguments(*names):
-    """Arguments for `python` that run these rank tests under pytest-mpi."""
-    files = map(rank_test, names)
-    return ["-m", "pytest", "-p", "pytest_mpi", "-p", "no:cacheprovider", "--only-mpi", "-xq", "--assert=plain", *files]
+def pytest_arguments(*names, sample=1):
+    """Arguments for `python` that run these rank tests under pytest-mpi, with one in `sample` of each one's cases."""
+    flags = ["-p", "pytest_mpi", "-p", "no:cacheprovider", "--only-mpi", "-xq", "--assert=plain", f"--sample={sample}"]
+    return ["-m", "pytest", *flags, *map(rank_test, names)]
 
 
-def on_ranks(ranks, *names, seconds=300, **options):
-    done = mpirun(ranks, *pytest_arguments(*names), seconds=seconds, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1, **options)
+def on_ranks(ranks, *names, sample=1, seconds=300, **options):
+    arguments = pytest_arguments(*names, sample=sample)
+    done = mpirun(ranks, *arguments, seconds=seconds, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1, **options)
     assert succeeded(done).count(" passed") == ranks

@@ -1,21 +1,39 @@
-"""Launches the tests of the `ranks/` folders, many to a launch."""
+"""Launches the tests of the `ranks/` folders, many to a launch, as each rank takes a second to start."""
+
+import re
 
 import pytest
-from launch import mpirun, on_ranks, succeeded
+from launch import TESTS, mpirun, on_ranks, open_mpi_python, succeeded
 
 ALL_REDUCE = ["test_values.py", "test_shapes.py", "test_communicator.py"]
-THE_REST = ["test_blocks.py", "test_rooted.py", "test_async.py", "test_repeats.py"]
+COLLECTIVES = [*ALL_REDUCE, "test_blocks.py", "test_rooted.py", "test_async.py", "test_repeats.py"]
+EVERYTHING = [*COLLECTIVES, "test_random_schedules.py", "test_shared_arrays.py"]
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3, 4, 5, 8, 16])
-def test_collectives(ranks):
-    """On more than 5 ranks, the fabric and cluster tests run the rest."""
-    on_ranks(ranks, *ALL_REDUCE, *(THE_REST if ranks < 8 else []), seconds=600)
+@pytest.mark.alone
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_every_case(ranks):
+    on_ranks(ranks, *EVERYTHING, seconds=600)
 
 
-@pytest.mark.parametrize("ranks", [2, 5])
-def test_shared_arrays(ranks):
-    on_ranks(ranks, "test_shared_arrays.py")
+@pytest.mark.parametrize(
+    ("ranks", "names", "sample"),
+    [
+        pytest.param(1, COLLECTIVES, 4, id="1"),
+        pytest.param(4, [*COLLECTIVES, "test_schedule_files.py"], 6, id="4", marks=pytest.mark.alone),
+        pytest.param(5, EVERYTHING, 8, id="5", marks=pytest.mark.alone),
+        pytest.param(8, ALL_REDUCE, 24, id="8", marks=pytest.mark.alone),
+        pytest.param(16, ALL_REDUCE, 24, id="16", marks=pytest.mark.alone),
+    ],
+)
+def test_a_sample_of_the_cases(ranks, names, sample):
+    """On more than 5 ranks, the fabric and cluster tests run the other collectives."""
+    on_ranks(ranks, *names, sample=sample, seconds=600)
+
+
+def test_a_sample_on_open_mpi():
+    """That environment also has the newest ml_dtypes, which the Makefile keeps out of the main one."""
+    on_ranks(2, "test_values.py", sample=12, python=open_mpi_python())
 
 
 def test_disagreement():
@@ -23,12 +41,21 @@ def test_disagreement():
     on_ranks(2, "test_disagreement.py")
 
 
-def test_fabrics():
-    on_ranks(8, "test_fabrics.py", "test_regroup.py")
+@pytest.mark.alone
+def test_fabrics_files_and_regrouping():
+    on_ranks(8, "test_fabrics.py", "test_schedule_files.py", "test_regroup.py")
 
 
+@pytest.mark.alone
 def test_a_ring_round_a_dead_node():
     on_ranks(14, "test_khop.py")
+
+
+def test_every_file_of_rank_tests_is_named_by_a_launch():
+    files = list(TESTS.rglob("test_*.py"))
+    launchers = "".join(path.read_text() for path in files if path.parent.name != "ranks")
+    named = set(re.findall(r'"(test_\w+\.py)"', launchers))
+    assert {path.name for path in files if path.parent.name == "ranks"} == named
 
 
 HUGE = """

@@ -39,20 +39,26 @@ def test_a_wrong_element_on_another_rank_fails_the_run():
     assert "Wrong elements: 2 FAILED" in done.stdout
 
 
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ("-b 1Q", "is not a size"),
-        ("-b 2K -e 1K", "is above"),
-        ("-b 1T", "do not fit in memory"),
-        ("--algorithm rung", "use one of ring"),
-        ("-d int32 -o avg", "does not apply"),
-        ("--topology switch:3", "has 3 ranks"),
-        ("-J /no/such/folder/out.json", "cannot write"),
-    ],
-)
-def test_bad_input_is_reported_once(arguments, message):
-    done = mpirun(2, *BENCH, *arguments.split())
-    assert done.returncode == 2
-    assert done.stderr.count(message) == 1
+BAD_INPUT = {
+    "-b 1Q": "is not a size",
+    "-b 2K -e 1K": "is above",
+    "-b 1T": "do not fit in memory",
+    "--algorithm rung": "use one of ring",
+    "-d int32 -o avg": "does not apply",
+    "--topology switch:3": "has 3 ranks",
+    "-J /no/such/folder/out.json": "cannot write",
+}
+ONE_AFTER_ANOTHER = """
+import sys
+from ringcoll.bench.__main__ import main
+for arguments in sys.argv[1:]:
+    sys.argv[1:] = arguments.split()
+    assert main() == 2, arguments
+"""
+
+
+def test_bad_input_is_reported_once():
+    done = mpirun(2, "-c", ONE_AFTER_ANOTHER, *BAD_INPUT)
+    succeeded(done)
+    assert {line: done.stderr.count(message) for line, message in BAD_INPUT.items()} == dict.fromkeys(BAD_INPUT, 1)
     assert "Traceback" not in done.stderr

@@ -20,19 +20,21 @@ def pair(tmp_path):
     return tmp_path / "pair"
 
 
-def check_hosts(hostfile, expected, **options):
-    arguments = pytest_arguments("test_hosts.py")
+def check_hosts(hostfile, expected, sample=1, **options):
+    arguments = pytest_arguments("test_hosts.py", sample=sample)
     variables = {"EXPECTED_HOSTS": " ".join(expected), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1}
     output = succeeded(on_cluster(hostfile, *arguments, seconds=300, **variables, **options))
     assert output.count(" passed") == len(expected)
 
 
+@pytest.mark.alone
 def test_four_hosts_of_four():
-    check_hosts(HOSTFILES / "4x4.txt", [f"node{n}" for n in "1111222233334444"])
+    check_hosts(HOSTFILES / "4x4.txt", [f"node{n}" for n in "1111222233334444"], sample=2)
 
 
+@pytest.mark.alone
 def test_uneven_hosts_in_turn():
-    check_hosts(HOSTFILES / "uneven.txt", [f"node{n}" for n in "1234123412312121"], flags=["--round-robin"])
+    check_hosts(HOSTFILES / "uneven.txt", [f"node{n}" for n in "1234123412312121"], sample=3, flags=["--round-robin"])
 
 
 def test_open_mpi():
@@ -53,6 +55,7 @@ for outward in (True, False):
 """
 
 
+@pytest.mark.alone
 def test_the_rate_limits_each_way():
     succeeded(on_cluster("a\nb\nc", "-c", SHAPED, flags=["--rate", "10MB/s"]))
 

@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 from formats.msccl_samples import SAMPLES
-from launch import ROOT, mpirun, on_ranks, succeeded
+from launch import ROOT, mpirun, succeeded
 
 from ringcoll.cli import main
 
@@ -97,8 +97,3 @@ def test_the_benchmark_takes_its_collective_from_a_file(files, tmp_path):
 
 def test_the_example_runs():
     assert "got 6" in succeeded(mpirun(3, EXAMPLE))
-
-
-@pytest.mark.parametrize("ranks", [4, 8])
-def test_files_on_real_ranks(ranks):
-    on_ranks(ranks, "test_schedule_files.py", seconds=120)

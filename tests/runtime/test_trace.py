@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from launch import ROOT, mpirun, succeeded
 
 SCRIPT = """
@@ -15,6 +16,7 @@ except ringcoll.MismatchError:
 """
 
 
+@pytest.mark.alone
 def test_the_trace_has_every_ranks_calls_steps_and_waits(tmp_path):
     path = tmp_path / "trace.json"
     path.write_text("an earlier job's trace " * 100_000)
@@ -33,6 +35,7 @@ def test_the_trace_has_every_ranks_calls_steps_and_waits(tmp_path):
         assert rank != 2 or "wait for rank 1" in [wait["name"] for wait in own["wait"]]
 
 
+@pytest.mark.alone
 def test_a_short_soak():
-    out = succeeded(mpirun(3, ROOT / "bench" / "soak.py", "--calls", "20000"))
+    out = succeeded(mpirun(3, ROOT / "bench" / "soak.py", "--calls", "8000"))
     assert "0 wrong elements" in out

@@ -1,4 +1,4 @@
-"""Loaded schedules on 4 or 8 ranks. `formats/test_file_commands.py` launches these."""
+"""Loaded schedules on 4 or 8 ranks."""
 
 import numpy as np
 import pytest

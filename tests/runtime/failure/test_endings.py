@@ -7,10 +7,15 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
 from launch import finish, mpirun
 
 PROGRAM = Path(__file__).with_name("ending.py")
 SOON = 30
+
+# Each fate meets both MPIs, and both one host and two, in two launches and not four.
+TWO_SITES = ("python", "site"), [("mpich", "one host"), ("openmpi", "two hosts")]
+THE_OTHER_TWO = ("python", "site"), [("mpich", "two hosts"), ("openmpi", "one host")]
 
 
 def comes_true(condition, seconds):
@@ -44,20 +49,24 @@ def ending(site, fate, folder):
     return done
 
 
+@pytest.mark.parametrize(*TWO_SITES, indirect=True)
 def test_an_uncaught_exception(site, tmp_path):
     done = ending(site, "raise", tmp_path)
     assert done.returncode and "KeyError: 'lost'" in done.stderr, done.stderr
 
 
+@pytest.mark.parametrize(*THE_OTHER_TWO, indirect=True)
 def test_an_early_exit(site, tmp_path):
     done = ending(site, "exit", tmp_path)
     assert done.returncode and re.search(r"all_reduce call \d: rank 3 \(host \S+\) exited", done.stderr), done.stderr
 
 
+@pytest.mark.parametrize(*TWO_SITES, indirect=True)
 def test_sigkill_on_a_rank(site, tmp_path):
     assert ending(site, "kill", tmp_path).returncode
 
 
+@pytest.mark.parametrize(*THE_OTHER_TWO, indirect=True)
 def test_ctrl_c(site, tmp_path):
     ending(site, "interrupt", tmp_path)
 

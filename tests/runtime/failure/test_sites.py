@@ -5,7 +5,16 @@ import sys
 from pathlib import Path
 
 import pytest
-from launch import finish, mpi_command, on_ranks, open_mpi_python, pytest_arguments, run, start, succeeded
+from launch import (
+    finish,
+    mpi_command,
+    on_ranks,
+    open_mpi_python,
+    pytest_arguments,
+    run,
+    start,
+    succeeded,
+)
 
 SUMS = """
 import ctypes, os, numpy as np, ringcoll
@@ -23,7 +32,8 @@ def test_disagreement_and_surroundings(site):
     names = ["test_surroundings.py"]
     if site.hostfile or site.python != sys.executable:  # `test_on_ranks.py` has the remaining site
         names.append("test_disagreement.py")
-    done = site.run(*pytest_arguments(*names), seconds=300, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
+    sample = 1 if site.python == sys.executable else 2
+    done = site.run(*pytest_arguments(*names, sample=sample), seconds=300, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
     assert succeeded(done).count(" passed") == 4
 
 

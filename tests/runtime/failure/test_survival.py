@@ -5,6 +5,7 @@ from launch import ROOT, mpirun, open_mpi_python, succeeded
 
 
 @pytest.mark.parametrize("transport", ["auto", "mpi"], ids=["memory", "messages"])
+@pytest.mark.alone
 def test_seven_ranks_go_on_after_a_sigkill(transport):
     script, flags = ROOT / "examples" / "survive.py", ["--with-ft", "ulfm"]
     done = mpirun(8, script, python=open_mpi_python(), flags=flags, RINGCOLL_TRANSPORT=transport)
