@@ -1,6 +1,6 @@
 """Direct exchange: each chunk goes straight to its owner, so a phase is one step."""
 
-from ringcoll.schedule import Group, Program, Span
+from ringcoll.schedule import Group, Peer, Program, Span
 
 
 def reduce_scatter(program: Program, group: Group, data: Span) -> None:
@@ -45,3 +45,42 @@ def reduce(program: Program, group: Group, data: Span) -> None:
         program.step(reads=[*group.others(), data], writes=[data])
     else:
         program.step(reads=[data], writes=[group.peer(group.root)])
+
+
+def gather(program: Program, group: Group, data: Span) -> None:
+    r, n = group.index, group.size
+    block = data.split(n)
+    if r == group.root:
+        for offset in range(1, n):
+            program.step(reads=[group.peer(r + offset)], writes=[block[r + offset]])
+    else:
+        program.step(reads=[block[r]], writes=[group.peer(group.root)])
+
+
+def scatter(program: Program, group: Group, data: Span) -> None:
+    r, n = group.index, group.size
+    block = data.split(n)
+    if r == group.root:
+        for offset in range(1, n):
+            program.step(reads=[block[r + offset]], writes=[group.peer(r + offset)])
+    else:
+        program.step(reads=[group.peer(group.root)], writes=[block[r]])
+
+
+def _send_upwards(program: Program, group: Group, data: Span) -> list[Peer]:
+    """Give this rank's input to every higher rank. Returns the lower ranks, in order."""
+    group = group.in_rank_order()
+    peers = [group.peer(index) for index in range(group.size)]
+    if higher := peers[group.index + 1 :]:
+        program.step(reads=[data], writes=higher)
+    return peers[: group.index]
+
+
+def scan(program: Program, group: Group, data: Span) -> None:
+    if lower := _send_upwards(program, group, data):
+        program.step(reads=[*lower, data], writes=[data])
+
+
+def exclusive_scan(program: Program, group: Group, data: Span) -> None:
+    if lower := _send_upwards(program, group, data):
+        program.step(reads=lower, writes=[data])

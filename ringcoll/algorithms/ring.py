@@ -3,7 +3,7 @@
 from ringcoll.schedule import Group, Peer, Program, Span, join
 from ringcoll.topology import Topology
 
-PIPELINED = {"broadcast", "reduce"}
+PIPELINED = {"broadcast", "reduce", "scan", "exclusive_scan"}
 
 _MOST_FORWARDING = 128  # ranks; the blocks in transit grow with the cube of their number
 
@@ -69,3 +69,21 @@ def reduce(program: Program, group: Group, data: Span) -> None:
     """A chain that ends at the root."""
     left, right = _chain(group, group.root + 1)
     program.step(reads=[*left, data], writes=right or [data])
+
+
+def scan(program: Program, group: Group, data: Span) -> None:
+    """A chain in rank order, on which each rank keeps what it passes on."""
+    left, right = _chain(group.in_rank_order(), 0)
+    program.step(reads=[*left, data], writes=[data, *right] if left else right)
+
+
+def exclusive_scan(program: Program, group: Group, data: Span) -> None:
+    """A chain in rank order, on which each rank keeps what it receives."""
+    left, right = _chain(group.in_rank_order(), 0)
+    if left and right:
+        received = program.scratch(data)
+        program.step(reads=left, writes=[received])
+        program.step(reads=[received, data], writes=right)
+        program.step(reads=[received], writes=[data])
+    else:
+        program.step(reads=left or [data], writes=right or [data])

@@ -25,6 +25,8 @@ class Collective:
 
     `source` names the rank whose input that result is, or `EVERY_RANK` for their reduction.
     If `transposes`, the result comes from the source's block for this rank.
+    If `prefix`, the reduction is the left-to-right fold in rank order that stops at this rank,
+    or just before it if `exclusive`.
     """
 
     name: str
@@ -34,14 +36,27 @@ class Collective:
     blocked: bool = False
     rooted: bool = False
     transposes: bool = False
+    prefix: bool = False
+    exclusive: bool = False
 
     @property
     def reduces(self) -> bool:
         return self.source(Spot(0, 0, 0)) == EVERY_RANK
 
-    def sends_only(self, spot: Spot) -> bool:
-        """Whether this rank's result needs nothing from the others, so that it may leave early."""
-        return self.rooted and (not self.ends(spot) or self.source(spot) == spot.rank)
+    def contributors(self, spot: Spot, size: int) -> range:
+        """The ranks whose inputs make the result that is due here."""
+        if self.prefix:
+            return range(spot.rank + (not self.exclusive))
+        source = self.source(spot)
+        return range(size) if source == EVERY_RANK else range(source, source + 1)
+
+    def hears_everyone(self, spot: Spot, size: int) -> bool:
+        """Whether this rank's result depends on every other rank. If not, it may finish before one has arrived."""
+        if self.prefix:
+            return spot.rank == size - 1
+        if self.starts is _is_root:
+            return size == 2 and not _is_root(spot)
+        return not self.rooted or _is_root(spot)
 
 
 def _own_block(spot: Spot) -> bool:
@@ -61,5 +76,13 @@ COLLECTIVES = {
         Collective("all_to_all", source=lambda spot: spot.block, blocked=True, transposes=True),
         Collective("broadcast", starts=_is_root, source=lambda spot: spot.root, rooted=True),
         Collective("reduce", ends=_is_root, rooted=True),
+        Collective(
+            "gather", starts=_own_block, ends=_is_root, source=lambda spot: spot.block, blocked=True, rooted=True
+        ),
+        Collective(
+            "scatter", starts=_is_root, ends=_own_block, source=lambda spot: spot.root, blocked=True, rooted=True
+        ),
+        Collective("scan", prefix=True),
+        Collective("exclusive_scan", ends=lambda spot: spot.rank > 0, prefix=True, exclusive=True),
     )
 }

@@ -29,7 +29,7 @@ class Step(NamedTuple):
 class Group:
     """Ranks that work together, in ring order, as seen by the one at `index`.
 
-    `root` is the index of the member that is the root of a broadcast or reduce.
+    `root` is the index of the member that is the root, in a collective that has one.
     """
 
     ranks: tuple[int, ...]
@@ -53,6 +53,11 @@ class Group:
         """The group of these ranks, in this order. The calling rank must be one of them."""
         members = tuple(ranks)
         return Group(members, members.index(self.ranks[self.index]), self.channel, root)
+
+    def in_rank_order(self) -> "Group":
+        """The same ranks from the lowest to the highest, which is the order in which a scan must fold."""
+        ranks = sorted(self.ranks)
+        return self.subgroup(ranks, ranks.index(self.ranks[self.root]))
 
     def on_channel(self, channel: int) -> "Group":
         """The same ranks on another channel, for a lane that runs beside this one."""

@@ -2,14 +2,16 @@
 
 It proves that the steps are well formed and free of races, that they all finish, that each output
 holds each contribution once, and that all ranks compute it by the same expression, so the same bits.
+In a scan the expression must be the left-to-right fold in rank order.
 """
 
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 from ringcoll.errors import ScheduleError, name_ranks
 from ringcoll.schedule import Peer, Schedule, Span
-from ringcoll.schedule.collectives import EVERY_RANK, Spot
+from ringcoll.schedule.collectives import Spot
 from ringcoll.schedule.dataflow import NONE, Dataflow
 from ringcoll.schedule.model import bulk_allocation
 
@@ -41,8 +43,9 @@ class Proof:
     outputs: list[dict[int, Version]]  # by rank and chunk
 
     def is_partial(self, value: Value) -> bool:
-        """Whether a value is neither an input nor a finished reduction."""
-        return 1 < value.ranks.bit_count() < self.flow.schedule.size
+        """Whether a value is neither an input nor a finished reduction. In a scan, any fold may be extended."""
+        folded = value.ranks.bit_count()
+        return folded > 1 and (self.flow.grid.collective.prefix or folded < self.flow.schedule.size)
 
 
 def prove(schedule: Schedule) -> Proof:
@@ -99,6 +102,11 @@ def _members(ranks: int) -> str:
     return name_ranks(rank for rank in range(ranks.bit_length()) if ranks >> rank & 1)
 
 
+def _input_of(rank: int) -> int:
+    """The expression of a rank's input. Those of folds count up from 0."""
+    return -1 - rank
+
+
 class _SymbolicRun:
     def __init__(self, flow: Dataflow) -> None:
         self.flow = flow
@@ -131,7 +139,7 @@ class _SymbolicRun:
     def _held(self, rank: int, cell: int) -> Version | None:
         untouched = cell < self.grid.chunks and cell not in self.memory[rank]
         if untouched and self.grid.collective.starts(self._spot(rank, cell)):
-            self.memory[rank][cell] = Version(Value(cell, 1 << rank, -1 - rank))
+            self.memory[rank][cell] = Version(Value(cell, 1 << rank, _input_of(rank)))
         return self.memory[rank].get(cell)
 
     def _spot(self, rank: int, chunk: int) -> Spot:
@@ -154,36 +162,50 @@ class _SymbolicRun:
             if other.ranks & ranks:
                 raise self.flow.error(number, f"counts {_members(other.ranks & ranks)} twice", chunk)
             ranks |= other.ranks
-            expression = self.expressions.setdefault((expression, other.expression), len(self.expressions))
+            expression = self._expression(expression, other.expression)
         return Value(chunk, ranks, expression)
+
+    def _expression(self, left: int, right: int) -> int:
+        return self.expressions.setdefault((left, right), len(self.expressions))
 
     def check_outputs(self) -> list[dict[int, Version]]:
         outputs: list[dict[int, Version]] = [{} for _ in self.memory]
+        collective = self.grid.collective
         first: dict[int, tuple[int, int]] = {}
+        left_folds = self._left_folds() if collective.prefix else []
         for rank, output in enumerate(outputs):
             for chunk in range(self.grid.chunks):
-                if not self.grid.collective.ends(self._spot(rank, chunk)):
+                if not collective.ends(self._spot(rank, chunk)):
                     continue
                 output[chunk] = self._check_output(rank, chunk)
-                expression = output[chunk].value.expression
+                _, ranks, expression = output[chunk].value
                 other, agreed = first.setdefault(chunk, (rank, expression))
-                if self.grid.collective.reduces and expression != agreed:
+                if collective.prefix and expression != left_folds[ranks.bit_length() - 1]:
+                    problem = f"is not the left-to-right fold of {_members(ranks)}, in rank order"
+                    raise self.flow.error(output[chunk].step, problem, chunk)
+                if collective.reduces and not collective.prefix and expression != agreed:
                     problem = f"is reduced in another order than on rank {other}, so their bits can differ"
                     raise self.flow.error(output[chunk].step, problem, chunk)
         return outputs
 
+    def _left_folds(self) -> list[int]:
+        """For each rank r, the expression ((0 + 1) + ...) + r."""
+        return list(accumulate(map(_input_of, range(len(self.memory))), self._expression))
+
     def _check_output(self, rank: int, chunk: int) -> Version:
         collective, spot, size = self.grid.collective, self._spot(rank, chunk), len(self.memory)
-        source = collective.source(spot)
-        ranks = (1 << size) - 1 if source == EVERY_RANK else 1 << source
+        contributors = collective.contributors(spot, size)
+        ranks = (1 << contributors.stop) - (1 << contributors.start)
         origin = chunk + (rank - spot.block) * (self.grid.chunks // size) if collective.transposes else chunk
         version = self._held(rank, chunk)
         if version is None:
             problem = "ends empty"
         elif version.value.chunk != origin:
             problem = f"ends with the data of chunk {version.value.chunk}, not of chunk {origin}"
-        elif version.value.ranks != ranks:
-            problem = f"ends without the input of {_members(ranks & ~version.value.ranks)}"
+        elif missing := ranks & ~version.value.ranks:
+            problem = f"ends without the input of {_members(missing)}"
+        elif extra := version.value.ranks & ~ranks:
+            problem = f"ends with the input of {_members(extra)}, which does not belong in it"
         else:
             return version
         if version is not None and version.step != NONE:
