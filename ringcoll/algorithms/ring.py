@@ -71,6 +71,32 @@ def reduce(program: Program, group: Group, data: Span) -> None:
     program.step(reads=[*left, data], writes=right or [data])
 
 
+def gather(program: Program, group: Group, data: Span) -> None:
+    """Each member sends its block to the right, and then passes on those of the members between the root and it."""
+    r, n = group.index, group.size
+    block, left, right = data.split(n), group.peer(r - 1), group.peer(r + 1)
+    if r == group.root:
+        for hop in range(1, n):
+            program.step(reads=[left], writes=[block[r - hop]])
+    else:
+        program.step(reads=[block[r]], writes=[right])
+        for _ in range((r - group.root - 1) % n):
+            program.step(reads=[left], writes=[right])
+
+
+def scatter(program: Program, group: Group, data: Span) -> None:
+    """The root sends the farthest member's block first, so each member's own is the last to reach it."""
+    r, n = group.index, group.size
+    block, left, right = data.split(n), group.peer(r - 1), group.peer(r + 1)
+    if r == group.root:
+        for hop in range(1, n):
+            program.step(reads=[block[r - hop]], writes=[right])
+    else:
+        for _ in range((group.root - r - 1) % n):
+            program.step(reads=[left], writes=[right])
+        program.step(reads=[left], writes=[block[r]])
+
+
 def scan(program: Program, group: Group, data: Span) -> None:
     """A chain in rank order, on which each rank keeps what it passes on."""
     left, right = _chain(group.in_rank_order(), 0)

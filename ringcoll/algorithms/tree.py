@@ -1,6 +1,9 @@
-"""The double binary tree: each tree carries half the data, and a leaf of one is inside the other."""
+"""The double binary tree: each tree carries half the data, and a leaf of one is inside the other.
 
-from ringcoll.schedule import Group, Peer, Program, Span
+Gather and scatter use a binomial tree, in which the blocks of a subtree are neighbours.
+"""
+
+from ringcoll.schedule import Group, Peer, Program, Span, join
 
 PIPELINED = {"all_reduce", "broadcast", "reduce"}
 
@@ -49,3 +52,38 @@ def broadcast(program: Program, group: Group, data: Span) -> None:
 def reduce(program: Program, group: Group, data: Span) -> None:
     parent, children = _rooted_neighbours(group)
     program.step(reads=[*children, data], writes=parent or [data])
+
+
+def _binomial(group: Group, data: Span) -> tuple[list[tuple[Peer, Span]], list[tuple[Peer, Span]]]:
+    """This member's parent, if any, and its children from the nearest, each with the blocks that pass between them.
+
+    Nodes count from the root. The subtree of node k starts at k, and has as many nodes as k's lowest set bit is worth.
+    """
+    n, root, block = group.size, group.root, data.split(group.size)
+    node = (group.index - root) % n
+
+    def subtree(top: int) -> Span:
+        return join(block[root + below] for below in range(top, min(top + (top & -top), n)))
+
+    reach = min(node & -node or n, n - node)
+    children = [node + (1 << bit) for bit in range((reach - 1).bit_length())]
+    parent = [(group.peer(root + node - (node & -node)), subtree(node))] if node else []
+    return parent, [(group.peer(root + child), subtree(child)) for child in children]
+
+
+def gather(program: Program, group: Group, data: Span) -> None:
+    """Each member sends its whole subtree's blocks in one message, so the root receives only log N."""
+    parent, children = _binomial(group, data)
+    for child, blocks in children:
+        program.step(reads=[child], writes=[blocks])
+    for peer, blocks in parent:
+        program.step(reads=[blocks], writes=[peer])
+
+
+def scatter(program: Program, group: Group, data: Span) -> None:
+    """The gather, backwards. The largest subtree is served first, as it has the most left to do."""
+    parent, children = _binomial(group, data)
+    for peer, blocks in parent:
+        program.step(reads=[peer], writes=[blocks])
+    for child, blocks in reversed(children):
+        program.step(reads=[blocks], writes=[child])

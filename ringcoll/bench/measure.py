@@ -99,7 +99,7 @@ def measure(work: Workload, algorithms: dict[str, Any], effort: Effort) -> list[
     op, root = work.op if collective.reduces else None, work.root if collective.rooted else None
     return [
         Result(
-            collective.name, name, comm.topology.spec, work.bytes, work.count, work.dtype.name, op, root, ran[name],
+            collective.name, name, comm.topology.spec, work.bytes, work.count, work.element, op, root, ran[name],
             timing((name, True)), timing((name, False)) if False in placements else None,
             comm.stats()["emulated"], _predict(work, ran[name] if name == "auto" else algorithms[name]), scale[name],
         )

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import NoReturn
 
 from ringcoll.cli.arguments import add_collective, add_root, at_least, size
-from ringcoll.kernels.operations import OPERATIONS, TYPES, operations_of
+from ringcoll.kernels.operations import ALL_OPERATIONS, INTEGERS, LOCATING, TYPES, operations_of
 from ringcoll.schedule.collectives import COLLECTIVES
 
 _NCCL_TYPES = {"half": "float16", "float": "float32", "double": "float64"}
 _MAX_SIZES = 10_000
+_LOCATED = (*INTEGERS, "float32", "float64")  # the values that the benchmark pairs with an index
 
 
 class _Parser(argparse.ArgumentParser):
@@ -32,8 +33,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("-n", "--iters", type=at_least(1), metavar="N", help="timed calls (default: what fits a time budget)")
     add("-w", "--warmup_iters", type=at_least(0), default=1, metavar="N", help="untimed calls first (default 1)")
     add("-c", "--check", type=at_least(0), default=1, metavar="N", help="checked calls; 0 for none (default 1)")
-    add("-o", "--op", type=str.lower, choices=[*OPERATIONS, "all"], default="sum", metavar="OP",
-        help=f"{', '.join(OPERATIONS)} or all (default sum)")  # fmt: skip
+    add("-o", "--op", type=str.lower, choices=[*ALL_OPERATIONS, "all"], default="sum", metavar="OP",
+        help=f"{', '.join(ALL_OPERATIONS)} or all (default sum)")  # fmt: skip
     add("-d", "--datatype", type=str.lower, choices=[*TYPES, *_NCCL_TYPES, "all"], default="float32", metavar="TYPE",
         help="a NumPy type's name, half, float, double or all (default float32)")  # fmt: skip
     add_root(parser, "-r")
@@ -64,12 +65,19 @@ def sizes_of(options: argparse.Namespace) -> list[int]:
     return sizes
 
 
+def _operations(collective: str, element: str) -> list[str]:
+    plain = [op for op in operations_of(element) if op != "avg" or not COLLECTIVES[collective].prefix]
+    return [*plain, *(LOCATING if element in _LOCATED else ())]
+
+
 def kinds_of(options: argparse.Namespace) -> list[tuple[str, str]]:
     """The pairs of type and operation to run."""
     types = TYPES if options.datatype == "all" else [_NCCL_TYPES.get(options.datatype, options.datatype)]
     if not COLLECTIVES[options.collective].reduces:
         return [(element, "sum") for element in types]
-    kinds = [(element, op) for element in types for op in operations_of(element) if options.op in (op, "all")]
+    possible = [(element, op) for element in types for op in _operations(options.collective, element)]
+    kinds = [(element, op) for element, op in possible if options.op in (op, "all")]
     if not kinds:
-        raise ValueError(f"-o {options.op} does not apply to {types[0]}; use {', '.join(operations_of(types[0]))}")
+        choices = ", ".join(_operations(options.collective, types[0]))
+        raise ValueError(f"-o {options.op} does not apply to {options.collective} of {types[0]}; use {choices}")
     return kinds

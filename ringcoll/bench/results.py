@@ -4,13 +4,17 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from ringcoll.schedule.collectives import COLLECTIVES
+
 FORMAT_VERSION = 1
 
 
 def bus_factor(collective: str, ranks: int) -> float:
-    """Bus bandwidth over algorithm bandwidth, as nccl-tests defines it."""
+    """Bus bandwidth over algorithm bandwidth, as nccl-tests defines it. A scan counts as a reduce does."""
     share = (ranks - 1) / ranks
-    return {"all_reduce": 2 * share, "broadcast": 1.0, "reduce": 1.0}.get(collective, share)
+    if collective == "all_reduce":
+        return 2 * share
+    return share if COLLECTIVES[collective].blocked else 1.0
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def tune(comm: Communicator, collective: str, sizes: list[int]) -> list[Row]:
     for size in sizes:
         work = Workload(comm, collective, size, "float32", "sum", 0)
         best = _fastest(work, rules.decide(collective, size, shape), [*map(Decision, names), *chains])
-        usual = rules.slice_bytes(collective, best.algorithm, size, shape)
+        usual = rules.slice_rule(collective, best.algorithm, shape).bytes_for(size)
         slices = [piece for piece in (usual // 4, usual // 2, 2 * usual) if min(piece, usual) < size]
         best = _fastest(work, best, [best._replace(slice_bytes=piece) for piece in slices]) if slices else best
         rows.append(Row(collective, size, best))

@@ -8,30 +8,45 @@ import ml_dtypes  # noqa: F401  (gives NumPy the name "bfloat16")
 import numpy as np
 
 from ringcoll.communicator import Communicator
-from ringcoll.kernels.operations import COMPLEXES, HALVES
+from ringcoll.kernels.operations import COMPLEXES, HALVES, LOCATING
 from ringcoll.runtime.team.mpi import MPI
-from ringcoll.schedule.collectives import COLLECTIVES, EVERY_RANK, Spot
+from ringcoll.schedule.collectives import COLLECTIVES, Spot
 
 _PERIOD = 1009  # a prime, so that a chunk in the wrong place shows
 _FOLDS: dict[str, np.ufunc] = {
     "sum": np.add, "avg": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum,
     "band": np.bitwise_and, "bor": np.bitwise_or, "bxor": np.bitwise_xor,
-    "land": np.logical_and, "lor": np.logical_or,
+    "land": np.logical_and, "lor": np.logical_or, "lxor": np.logical_xor,
+}  # fmt: skip
+_LOGICAL = ("land", "lor", "lxor")
+_MPI_METHODS = {
+    "all_reduce": "Allreduce", "reduce_scatter": "Reduce_scatter_block", "all_gather": "Allgather",
+    "all_to_all": "Alltoall", "reduce": "Reduce", "gather": "Gather", "scatter": "Scatter",
+    "scan": "Scan", "exclusive_scan": "Exscan",
+}  # fmt: skip
+_MPI_PAIRS = {
+    "int16": "SHORT_INT", "int32": "TWOINT", "int64": "LONG_INT", "float32": "FLOAT_INT", "float64": "DOUBLE_INT",
 }  # fmt: skip
 
 
 def mpi_can_run(collective: str, element: str, op: str) -> bool:
     if not COLLECTIVES[collective].reduces:
         return True
-    return element not in HALVES and op != "avg" and (element != "bool" or op in ("land", "lor"))
+    if op in LOCATING:
+        return element in _MPI_PAIRS
+    return element not in HALVES and op != "avg" and (element != "bool" or op in _LOGICAL)
 
 
 class Workload:
-    """`size` is the whole buffer's bytes, rounded to whole elements in equal blocks."""
+    """`size` is the whole buffer's bytes, rounded to whole elements in equal blocks.
+
+    Under `minloc` and `maxloc` an element is a record of a value and an int32 index, laid out as in MPI's pair types.
+    """
 
     def __init__(self, comm: Communicator, collective: str, size: int, element: str, op: str, root: int) -> None:
         self.comm, self.collective, self.op, self.root = comm, COLLECTIVES[collective], op, root
-        self.dtype = np.dtype(element)
+        self.element, locates = element, op in LOCATING
+        self.dtype = np.dtype([("value", element), ("index", np.int32)], align=True) if locates else np.dtype(element)
         self.blocks = comm.size if self.collective.blocked else 1
         self.count = max(size // self.dtype.itemsize // self.blocks, min(size, 1))  # in one block
         self.bytes = self.count * self.blocks * self.dtype.itemsize
@@ -42,18 +57,24 @@ class Workload:
         values = random.integers(0, 8, (comm.size, _PERIOD))
         if op == "prod":
             values = 1 + (random.random(values.shape) < 3 / (comm.size + 3))
+        if op in _LOGICAL and self.collective.prefix:  # MPI leaves a fold of one rank as it is, not as 0 or 1
+            values %= 2
         self._patterns = values.astype(self.dtype)
+        if locates:
+            self._patterns["index"] = random.integers(0, 1000, values.shape)
 
-    def arrays(self, in_place: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The input and the output."""
+    def arrays(self, in_place: bool) -> tuple[Any, Any]:
+        """The input and the output. Only the root has a scatter's input, or the output of a gather or a reduce."""
         source, target = self._buffer, self._buffer if in_place else self._separate
         own = slice(self.comm.rank * self.count, (self.comm.rank + 1) * self.count)
-        name = self.collective.name
-        return source[own] if name == "all_gather" else source, target[own] if name == "reduce_scatter" else target
+        name, is_root = self.collective.name, self.comm.rank == self.root
+        x = source[own] if name in ("all_gather", "gather") else source
+        out = target[own] if name in ("reduce_scatter", "scatter") else target
+        return x if is_root or name != "scatter" else None, out if is_root or name not in ("gather", "reduce") else None
 
     def clear(self) -> None:
         """Zeros stay finite however often they are summed in place."""
-        self._buffer.fill(0)
+        self._buffer.view(np.uint8).fill(0)
 
     def call(self, algorithm: Any, in_place: bool) -> Callable[[], object]:
         x, out = self.arrays(in_place)
@@ -66,27 +87,34 @@ class Workload:
             keywords["root"] = self.root
         if self.collective.name == "broadcast":
             del keywords["out"]
+        if self.collective.exclusive:
+            return partial(self.comm.scan, x, exclusive=True, **keywords)
         return partial(getattr(self.comm, self.collective.name), x, **keywords)
 
-    def _mpi_call(self, x: np.ndarray, out: np.ndarray, in_place: bool) -> Callable[[], object]:
+    def _mpi_buffer(self, array: np.ndarray | None) -> Any:
+        if array is None:
+            return None
+        if self.op in LOCATING:
+            return [array.view(np.uint8), getattr(MPI, _MPI_PAIRS[self.element])]
+        return array if self.collective.reduces else array.view(np.uint8)
+
+    def _mpi_call(self, x: Any, out: Any, in_place: bool) -> Callable[[], object]:
         world, name = MPI.COMM_WORLD, self.collective.name
-        if not self.collective.reduces:
-            x, out = x.view(np.uint8), out.view(np.uint8)
+        x, out = self._mpi_buffer(x), self._mpi_buffer(out)
         if name == "broadcast":
             return partial(world.Bcast, x, self.root)
-        source = MPI.IN_PLACE if in_place and (name != "reduce" or world.rank == self.root) else x
-        if not self.collective.reduces:
-            return partial(world.Allgather if name == "all_gather" else world.Alltoall, source, out)
-        op = getattr(MPI, self.op.upper())
-        if name == "reduce":
-            return partial(world.Reduce, source, out if world.rank == self.root else None, op, self.root)
-        if name == "reduce_scatter":
-            return partial(world.Reduce_scatter_block, source, x if in_place else out, op)
-        return partial(world.Allreduce, source, out, op)
+        if in_place and (not self.collective.rooted or world.rank == self.root):
+            if name == "scatter":
+                out = MPI.IN_PLACE
+            else:
+                x, out = MPI.IN_PLACE, x if name == "reduce_scatter" else out
+        op = [getattr(MPI, self.op.upper())] if self.collective.reduces else []
+        root = [self.root] if self.collective.rooted else []
+        return partial(getattr(world, _MPI_METHODS[name]), x, out, *op, *root)
 
     def count_wrong(self, algorithm: Any, in_place: bool) -> int:
         """Run once on real data. Returns the number of wrong elements on this rank."""
-        self._separate.fill(0)
+        self._separate.view(np.uint8).fill(0)
         for block, part in enumerate(np.split(self._buffer, self.blocks)):
             starts = self.collective.starts(Spot(self.comm.rank, block, self.root))
             part[:] = self._block(self._patterns[self.comm.rank], block) if starts else 0
@@ -105,13 +133,19 @@ class Workload:
         return np.tile(np.roll(pattern, -block * self.count), -(-self.count // _PERIOD))[: self.count]
 
     def _expected(self, spot: Spot) -> np.ndarray:
-        source = self.collective.source(spot)
-        if source != EVERY_RANK:
-            return self._block(self._patterns[source], spot.rank if self.collective.transposes else spot.block)
-        patterns = self._patterns.astype(np.float32) if self.dtype.name in HALVES else self._patterns
-        if self.op in ("land", "lor"):
-            patterns = patterns != 0
-        total = reduce(_FOLDS[self.op], patterns)
+        patterns = self._patterns[self.collective.contributors(spot, self.comm.size)]
+        if self.collective.reduces:
+            return self._block(self._folded(patterns), spot.block)
+        return self._block(patterns[0], spot.rank if self.collective.transposes else spot.block)
+
+    def _folded(self, patterns: np.ndarray) -> np.ndarray:
+        if self.op in LOCATING:
+            values = patterns["value"].astype(np.int64)
+            order = np.lexsort((patterns["index"], values if self.op == "minloc" else -values), axis=0)
+            return np.take_along_axis(patterns, order[:1], axis=0)[0]
+        if self.element in HALVES:
+            patterns = patterns.astype(np.float32)
+        total = reduce(_FOLDS[self.op], patterns != 0 if self.op in _LOGICAL else patterns)
         if self.op == "avg":
-            total = (total.real if self.dtype.name in COMPLEXES else total) / self.comm.size
-        return self._block(total.astype(self.dtype), spot.block)
+            total = (total.real if self.element in COMPLEXES else total) / self.comm.size
+        return total.astype(self.dtype)

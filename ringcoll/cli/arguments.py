@@ -37,9 +37,7 @@ def add_collective(parser: argparse.ArgumentParser) -> None:
 
 
 def add_root(parser: argparse.ArgumentParser, *short: str) -> None:
-    parser.add_argument(
-        *short, "--root", type=at_least(0), help="of broadcast and reduce (default: a file's own, or 0)"
-    )
+    parser.add_argument(*short, "--root", type=at_least(0), help="of a rooted collective (default: a file's own, or 0)")
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

@@ -54,7 +54,7 @@ function drawGrid() {
   }
   held.forEach((row, rank) => row.forEach(([count], chunk) => {
     const [x, y] = corner(rank, chunk);
-    const full = (height * count) / story.whole;
+    const full = (height * count) / story.whole[rank];
     pen.fillStyle = "#edf1f6";
     pen.fillRect(x, y, width, height);
     pen.fillStyle = colour(story.transposes ? (rank * story.chunks) / story.ranks : chunk);
@@ -98,8 +98,8 @@ function show(wanted) {
   replay();
   drawGrid();
   drawMessages(round === previous + 1 && !still);
-  const due = story.due.flatMap((chunks, rank) => chunks.map((chunk) => held[rank][chunk][0]));
-  const done = due.filter((count) => count === story.whole).length;
+  const due = story.due.flatMap((chunks, rank) => chunks.map((chunk) => held[rank][chunk][0] / story.whole[rank]));
+  const done = due.filter((share) => share === 1).length;
   const sent = story.moves[round].length;
   byId("round").value = round;
   byId("detail").textContent = "Point at a cell to see whose inputs it holds.";

@@ -12,7 +12,7 @@ MAX_CELLS = 300_000  # chunks handled by all steps; each costs the page about 20
 
 
 def tell(simulator: Simulator) -> dict[str, Any]:
-    """What page.js reads. `moves` and `gains` are by round, and round 0 is the start."""
+    """What page.js reads. `moves` and `gains` are by round, and round 0 is the start. `whole` is by rank."""
     schedule, grid = simulator.schedule, simulator.flow.grid
     proof = prove(schedule)
     if (cells := sum(map(len, proof.results))) > MAX_CELLS:
@@ -35,7 +35,7 @@ def tell(simulator: Simulator) -> dict[str, Any]:
     return {
         "ranks": schedule.size,
         "chunks": grid.chunks,
-        "whole": schedule.size if grid.collective.reduces else 1,
+        "whole": [max(len(_contributors(proof, rank)), 1) for rank in range(schedule.size)],
         "transposes": grid.collective.transposes,
         "due": [list(output) for output in proof.outputs],
         "sets": [(s.bit_count(), name_ranks(r for r in range(schedule.size) if s >> r & 1)) for s in sets],
@@ -68,9 +68,16 @@ def _values(proof: Proof, steps: list[int], rounds: list[int]) -> Iterator[tuple
             yield rounds[step], proof.flow.rank_of(step), version.value
 
 
+def _contributors(proof: Proof, rank: int) -> range:
+    schedule = proof.flow.schedule
+    return schedule.grid.collective.contributors(Spot(rank, 0, schedule.root), schedule.size)
+
+
 def _column(proof: Proof, rank: int, value: Value) -> int | None:
-    """A value's place in this rank's result. In an all-to-all, one that is only passing has none."""
+    """A value's place in this rank's result. In an all-to-all or a scan, one that is only passing has none."""
     grid = proof.flow.grid
+    if grid.collective.prefix and value.ranks.bit_length() > _contributors(proof, rank).stop:
+        return None
     if not grid.collective.transposes:
         return value.chunk
     source, per_block = value.ranks.bit_length() - 1, grid.chunks // grid.blocks

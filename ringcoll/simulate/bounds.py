@@ -10,6 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.topology import Topology
 
 _MOST_SETS = 48  # of one family; a fabric's sets are mostly alike, and each costs a maximum flow
@@ -96,6 +97,7 @@ def lower_bound(collective: str, topology: Topology, size_bytes: int, root: int 
     def must_leave(ranks: frozenset[int]) -> float:
         """In whole buffers."""
         inside, outside = len(ranks) / size, 1 - len(ranks) / size
+        precedes_an_outsider = float(min(ranks) < size - len(ranks))  # or else these are the highest ranks
         return {
             "all_reduce": 1.0,
             "all_gather": inside,
@@ -103,10 +105,15 @@ def lower_bound(collective: str, topology: Topology, size_bytes: int, root: int 
             "all_to_all": len(ranks) * outside,
             "broadcast": float(root in ranks),
             "reduce": float(root not in ranks),
+            "gather": inside * (root not in ranks),
+            "scatter": outside * (root in ranks),
+            "scan": precedes_an_outsider,
+            "exclusive_scan": precedes_an_outsider,
         }[collective]
 
     per_byte = max(must_leave(ranks) / rate for ranks, rate in limits.sets.items())
     if collective == "all_reduce":
         per_byte = max(per_byte, limits.spread)
-    latency = limits.cuts.latency(root, collective == "reduce")[:size].max()
+    start = 0 if COLLECTIVES[collective].prefix else root
+    latency = limits.cuts.latency(start, collective in ("reduce", "gather"))[:size].max()
     return float(max(per_byte * size_bytes, latency))

@@ -23,6 +23,21 @@ def test_every_type_and_operation():
     assert "Wrong elements: 0 OK" in succeeded(mpirun(2, *BENCH, *arguments))
 
 
+EACH_IN_TURN = """
+import sys
+from ringcoll.bench.__main__ import main
+for arguments in sys.argv[1:]:
+    sys.argv[1:] = ["-b", "9K", "-e", "9K", "-n", "1", "--algorithm", "ring,direct,auto,mpi", *arguments.split()]
+    assert main() == 0, arguments
+"""
+
+
+def test_gathers_scatters_and_scans():
+    cases = [f"--collective {name} -r 1" for name in ("gather", "scatter", "reduce", "reduce_scatter")]
+    cases += [f"--collective {name} -d int16 -o all" for name in ("scan", "exclusive_scan")]
+    assert succeeded(mpirun(3, "-c", EACH_IN_TURN, *cases)).count("Wrong elements: 0 OK") == len(cases)
+
+
 SABOTAGE = """
 import runpy, ringcoll
 honest = ringcoll.Communicator.all_reduce

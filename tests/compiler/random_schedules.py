@@ -67,6 +67,36 @@ class _Author:
         for owner in self.shuffled(self.members):
             self.broadcast(data.split(self.group.size)[owner], owner)
 
+    def gather(self, data):
+        for owner in self.others(self.group.root):
+            self.move(data.split(self.group.size)[owner], owner, self.group.root)
+
+    def scatter(self, data):
+        for owner in self.others(self.group.root):
+            self.move(data.split(self.group.size)[owner], self.group.root, owner)
+
+    def move(self, block, source, target):
+        for piece in self.pieces(block):
+            self.step(target, [self.deliver(piece, source, [piece], target)], [piece])
+
+    def scan(self, data, exclusive=False):
+        """The highest rank goes first, as a result overwrites an input. Its fold stops at random ranks on the way."""
+        ranks = sorted(self.members, key=self.group.ranks.__getitem__)
+        for piece in self.pieces(data):
+            for position in reversed(range(1, len(ranks))):
+                holder, reads = ranks[0], [piece]
+                for member in ranks[1 : position + (not exclusive)]:
+                    if member == ranks[position] or not self.sometimes():
+                        holder, reads = member, [self.deliver(piece, holder, reads, member), piece]
+                    else:
+                        reads = [*self.rested(piece, holder, reads), self.deliver(piece, member, [piece], holder)]
+                if holder != ranks[position]:
+                    reads = [self.deliver(piece, holder, reads, ranks[position])]
+                self.step(ranks[position], reads, [piece])
+
+    def exclusive_scan(self, data):
+        self.scan(data, exclusive=True)
+
     def all_to_all(self, data):
         """Every block leaves before any arrives, as arrivals overwrite them."""
         block, arrivals = data.split(self.group.size), []

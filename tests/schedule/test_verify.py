@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from ringcoll import ScheduleError
 from ringcoll.algorithms.catalogue import applicable, schedule_for
 from ringcoll.schedule import Peer, Span, join
-from ringcoll.schedule.collectives import COLLECTIVES
+from ringcoll.schedule.collectives import COLLECTIVES, Spot
 from ringcoll.schedule.verify import prove
 from ringcoll.topology.specs import parse_spec
 
@@ -160,3 +160,66 @@ def reads_empty_scratch(program, group, data):
 def test_objections_name_the_place(function, message):
     with pytest.raises(ScheduleError, match=message):
         prove(schedule_for(function, "all_reduce", parse_spec("switch:2")))
+
+
+def scan_by(fold):
+    """A scan in which every rank has every input, and folds those that `fold` picks for it."""
+
+    def scan(program, group, data):
+        inputs = [program.scratch(data) for _ in group.ranks]
+        program.step([data], [*group.others(), inputs[program.rank]])
+        for peer in group.others():
+            program.step([peer], [inputs[peer.rank]])
+        fold(program, inputs[: program.rank + 1], inputs, data)
+
+    return scan
+
+
+def from_the_right(program, lower, _, data):
+    for other in reversed(lower[:-1]):
+        program.step([other, data], [data])
+
+
+@pytest.mark.parametrize(
+    ("collective", "fold", "message"),
+    [
+        ("scan", from_the_right, "rank 2, step 4, chunk 0: is not the left-to-right fold of ranks 0-2"),
+        ("scan", lambda program, lower, _, data: program.step(lower[::-1], [data]), "rank 1.* left-to-right"),
+        ("scan", lambda program, _, every, data: program.step(every, [data]), "rank 0.* with the input of ranks 1-2"),
+        ("scan", lambda program, lower, _, data: program.step(lower[:2], [data]), "without the input of rank 2"),
+        ("exclusive_scan", lambda program, lower, _, data: program.step(lower, [data]), "with the input of rank 1"),
+    ],
+)
+def test_a_scan_must_be_the_left_fold_of_the_right_ranks(collective, fold, message):
+    with pytest.raises(ScheduleError, match=message):
+        prove(schedule_for(scan_by(fold), collective, parse_spec("switch:3")))
+
+
+@pytest.mark.parametrize("name", ["direct", "ring"])
+def test_a_scan_follows_the_ranks_and_not_the_ring(name):
+    mesh = parse_spec("mesh:2x3")
+    assert list(mesh.ring) != sorted(mesh.ring)
+    proof = prove(schedule_for(name, "scan", mesh))
+    results = [output[0].value for output in proof.outputs]
+    assert [value.ranks for value in results] == [1, 3, 7, 15, 31, 63]
+    assert [proof.is_partial(value) for value in results] == [False] + [True] * 5
+
+
+@pytest.mark.parametrize("collective", ["gather", "scatter"])
+def test_blocks_find_their_ranks_from_any_root(collective):
+    mesh = parse_spec("mesh:2x3")
+    for name in applicable(collective, mesh):
+        for root in range(6):
+            outputs = prove(schedule_for(name, collective, mesh, root)).outputs
+            found = {(r, c): version.value[:2] for r, output in enumerate(outputs) for c, version in output.items()}
+            gathered, scattered = {(root, r): (r, 1 << r) for r in range(6)}, {(r, r): (r, 1 << root) for r in range(6)}
+            assert found == (gathered if collective == "gather" else scattered)
+
+
+@pytest.mark.parametrize("size", [2, 3, 5])
+@pytest.mark.parametrize("collective", COLLECTIVES)
+def test_which_ranks_hear_everyone(collective, size):
+    outputs = prove(schedule_for("direct", collective, parse_spec(f"switch:{size}"), root=1)).outputs
+    for rank, output in enumerate(outputs):
+        heard = {rank} | {r for version in output.values() for r in range(size) if version.value.ranks >> r & 1}
+        assert COLLECTIVES[collective].hears_everyone(Spot(rank, 0, 1), size) == (len(heard) == size)

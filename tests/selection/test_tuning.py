@@ -5,6 +5,7 @@ import pytest
 from launch import mpirun, succeeded
 
 from ringcoll.selection.rules import Decision, Shape
+from ringcoll.selection.rules import rung
 from ringcoll.selection.tuning import Row, Tuning, read_tuning, write_tuning
 
 TABLE = Tuning(
@@ -43,11 +44,19 @@ def test_a_measured_table_is_used_and_a_wrong_one_is_noticed(tmp_path):
     assert done.stderr.count("is not used. It is for 64 ranks") == 1
 
 
+def test_a_table_has_rows_for_gathers_scatters_and_scans(tmp_path):
+    chosen = {"gather": "tree", "scatter": "ring", "scan": "ring", "exclusive_scan": "direct"}
+    rows = tuple(Row(collective, 64, Decision(algorithm)) for collective, algorithm in chosen.items())
+    write_tuning(Tuning(TABLE.shape, TABLE.processor, rows), tmp_path / "table.json")
+    table = read_tuning(tmp_path / "table.json")
+    assert {collective: table.decide(collective, 100).algorithm for collective in chosen} == chosen
+
+
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path):
     path = tmp_path / "table.json"
     write_tuning(TABLE, path)
     assert read_tuning(path) == TABLE
-    assert [TABLE.decide("all_reduce", size).algorithm for size in (0, 500, 600, 1 << 30)] == ["tree"] * 2 + [
+    assert [rung(TABLE.ladder("all_reduce"), size)[0].algorithm for size in (0, 500, 600, 1 << 30)] == ["tree"] * 2 + [
         "chain"
     ] * 2
     text = path.read_text().upper().replace("NULL", "null").replace(", ", ",\t").replace("\n", "\r\n\r\n")
@@ -85,6 +94,6 @@ def test_damage_gives_only_value_errors(tmp_path):
         )
         path.write_text(" ".join(damaged))
         try:
-            assert read_tuning(path).decide("all_reduce", 100)
+            assert read_tuning(path).ladder("all_reduce")
         except ValueError as error:
             assert str(path) in str(error)

@@ -39,6 +39,21 @@ def test_dies():
     assert seconds("rail", DIES, 16 << 20) < seconds("dual_ring", DIES, 16 << 20)
 
 
+@pytest.mark.parametrize("collective", ["gather", "scatter"])
+def test_a_binomial_tree_takes_the_fewest_rounds_and_a_ring_needs_only_neighbours(collective):
+    switch, ring = load_topology("switch:16"), load_topology("ring:16")
+    assert count_rounds(schedule_for("tree", collective, switch), switch) == 4
+    assert count_rounds(schedule_for("direct", collective, switch), switch) == 15
+    assert count_rounds(schedule_for("ring", collective, ring), ring) == 15
+    assert seconds("direct", "switch:16", collective=collective) == pytest.approx(15 / 16 * M / B + LATENCY)
+
+
+@pytest.mark.parametrize("collective", ["scan", "exclusive_scan"])
+def test_a_chain_overlaps_the_slices_of_a_scan(collective):
+    assert seconds("ring", "switch:8", collective=collective) < 1.25 * M / B
+    assert seconds("direct", "switch:8", collective=collective) >= 7 * M / B
+
+
 def test_the_hierarchy_overlaps_its_phases():
     across = 2 * 3 / 16 * M / (B / 8)
     assert across < seconds("hierarchical", "hbd:4x4") < 1.1 * across < seconds("ring", "hbd:4x4") / 2
@@ -59,6 +74,10 @@ def test_partial_sums_of_16_bit_floats_are_twice_as_wide():
         ("all_reduce", "hbd:6+5+3+2", 4),
         ("all_gather", "mesh:4x4", 15 / 32),
         ("reduce_scatter", "switch:16", 15 / 16),
+        ("gather", "switch:16", 15 / 16),
+        ("scatter", "mesh:4x4", 15 / 32),
+        ("scan", "switch:16", 1),
+        ("exclusive_scan", "hbd:4x4", 2),
     ],
 )
 def test_bounds(collective, spec, buffers):
@@ -68,11 +87,12 @@ def test_bounds(collective, spec, buffers):
 @pytest.mark.parametrize("spec", ["ring:2", "ring:5", "switch:6", "dies:3x2", "mesh:3x3", "equimesh:3x4", "hbd:4+2+1"])
 def test_no_prediction_beats_its_bound(spec):
     topology = load_topology(spec)
-    for collective in COLLECTIVES:
+    for collective, entry in COLLECTIVES.items():
+        root = (topology.size - 1) * (entry.rooted or entry.prefix)  # a scan must ignore it
         for name in applicable(collective, topology):
-            simulator = Simulator(schedule_for(name, collective, topology), topology)
+            simulator = Simulator(schedule_for(name, collective, topology, root), topology)
             for size in (0, 1 << 12, 1 << 26):
-                bound = lower_bound(collective, topology, size)
+                bound = lower_bound(collective, topology, size, root)
                 assert simulator.predict(size).seconds >= bound * (1 - 1e-9) > 0, (collective, name, size)
 
 

@@ -30,7 +30,8 @@ _KINDS = {
     "re": _Kind(reads=("src", "dst"), stores=True),
     "nop": _Kind(),
 }
-_COLLECTIVES = {spelling: name for name in COLLECTIVES for spelling in (name.replace("_", ""), name)}
+_TRANSLATED = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast", "reduce")
+_COLLECTIVES = {spelling: name for name in _TRANSLATED for spelling in (name.replace("_", ""), name)}
 _ONE_BLOCK = {("all_gather", "i"), ("reduce_scatter", "o")}  # these buffers hold only the rank's own block
 
 
