@@ -8,5 +8,5 @@ kernels = find_packages(include=["kernels", "kernels.*"])
 setup(
     packages=[*packages, *(f"ringcoll.{name}" for name in kernels)],
     package_dir={"ringcoll": "ringcoll", "ringcoll.kernels": "kernels"},
-    package_data={"ringcoll": ["py.typed"], "ringcoll.draw": ["*.html", "*.js", "*.css"]},
+    package_data={"ringcoll": ["py.typed"], "ringcoll.api": ["*.pyi"], "ringcoll.draw": ["*.html", "*.js", "*.css"]},
 )

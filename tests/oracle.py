@@ -1,6 +1,6 @@
 """What a collective must give, from NumPy alone. Every rank can make every rank's input."""
 
-from functools import reduce
+from functools import partial, reduce
 
 import ml_dtypes
 import numpy as np
@@ -12,6 +12,7 @@ COMPLEXES = [np.dtype(np.complex64), np.dtype(np.complex128)]
 FOLDS = {
     "sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum, "avg": np.add,
     "band": np.bitwise_and, "bor": np.bitwise_or, "bxor": np.bitwise_xor, "land": np.logical_and, "lor": np.logical_or,
+    "lxor": np.logical_xor,
 }  # fmt: skip
 KINDS = [
     *((dtype, op) for dtype in [np.dtype(bool), *INTEGERS] for op in FOLDS if op != "avg"),
@@ -36,12 +37,42 @@ def inputs(ranks, shape, dtype=np.float32, op="sum", seed=0):
 
 def reduced(arrays, op="sum"):
     dtype = arrays.dtype
-    wide = arrays.astype(np.float32) if dtype in HALVES else arrays != 0 if op in ("land", "lor") else arrays
+    wide = arrays.astype(np.float32) if dtype in HALVES else arrays != 0 if op in ("land", "lor", "lxor") else arrays
     total = np.array(reduce(FOLDS[op], wide))
     if op == "avg":
         total = (total.view(total.real.dtype) / len(arrays)).view(total.dtype)
     with np.errstate(over="ignore"):
         return total.astype(dtype)
+
+
+def identity(dtype, op):
+    if op in ("min", "max") and dtype.kind in "iu":
+        return np.iinfo(dtype).max if op == "min" else np.iinfo(dtype).min
+    if op in ("min", "max"):
+        return op == "min" if dtype.kind == "b" else np.inf if op == "min" else -np.inf
+    return ~np.zeros((), dtype) if op == "band" else int(op in ("prod", "land"))
+
+
+def scanned(arrays, rank, op="sum", exclusive=False):
+    lower = arrays[: rank + (not exclusive)]
+    return reduced(lower, op) if len(lower) else np.full(arrays.shape[1:], identity(arrays.dtype, op), arrays.dtype)
+
+
+def located(records, op):
+    """`minloc` or `maxloc` over axis 0. A NaN beats any number, and a tie goes to the lower index."""
+    value, index = records.dtype.names
+    best = records[0].copy()
+    for other in records[1:]:
+        new, old = other[value], best[value]
+        is_nan, was_nan = new != new, old != old
+        beats = (new < old if op == "minloc" else new > old) | is_nan & ~was_nan
+        wins = beats | ((new == old) | is_nan & was_nan) & (other[index] < best[index])
+        best[wins] = other[wins]
+    return best
+
+
+def method_of(comm, collective):
+    return partial(comm.scan, exclusive=True) if collective == "exclusive_scan" else getattr(comm, collective)
 
 
 def input_and_result(collective, arrays, rank, op="sum", root=0):
@@ -52,7 +83,11 @@ def input_and_result(collective, arrays, rank, op="sum", root=0):
             return own, reduced(arrays, op)
         case "reduce_scatter":
             return own, reduced(blocks[rank], op)
-        case "all_gather":
+        case "scan" | "exclusive_scan":
+            return own, scanned(arrays, rank, op, collective != "scan")
+        case "scatter":
+            return own, blocks[rank][root]
+        case "all_gather" | "gather":
             return blocks[0][rank], np.concatenate(blocks[0])
         case "all_to_all":
             return own, np.concatenate(blocks[rank])

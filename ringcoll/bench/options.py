@@ -65,9 +65,8 @@ def sizes_of(options: argparse.Namespace) -> list[int]:
     return sizes
 
 
-def _operations(collective: str, element: str) -> list[str]:
-    plain = [op for op in operations_of(element) if op != "avg" or not COLLECTIVES[collective].prefix]
-    return [*plain, *(LOCATING if element in _LOCATED else ())]
+def _operations(element: str) -> list[str]:
+    return [*operations_of(element), *(LOCATING if element in _LOCATED else ())]
 
 
 def kinds_of(options: argparse.Namespace) -> list[tuple[str, str]]:
@@ -75,9 +74,7 @@ def kinds_of(options: argparse.Namespace) -> list[tuple[str, str]]:
     types = TYPES if options.datatype == "all" else [_NCCL_TYPES.get(options.datatype, options.datatype)]
     if not COLLECTIVES[options.collective].reduces:
         return [(element, "sum") for element in types]
-    possible = [(element, op) for element in types for op in _operations(options.collective, element)]
-    kinds = [(element, op) for element, op in possible if options.op in (op, "all")]
+    kinds = [(element, op) for element in types for op in _operations(element) if options.op in (op, "all")]
     if not kinds:
-        choices = ", ".join(_operations(options.collective, types[0]))
-        raise ValueError(f"-o {options.op} does not apply to {options.collective} of {types[0]}; use {choices}")
+        raise ValueError(f"-o {options.op} does not apply to {types[0]}; use {', '.join(_operations(types[0]))}")
     return kinds

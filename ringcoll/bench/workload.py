@@ -147,5 +147,5 @@ class Workload:
             patterns = patterns.astype(np.float32)
         total = reduce(_FOLDS[self.op], patterns != 0 if self.op in _LOGICAL else patterns)
         if self.op == "avg":
-            total = (total.real if self.element in COMPLEXES else total) / self.comm.size
+            total = (total.real if self.element in COMPLEXES else total) / len(patterns)
         return total.astype(self.dtype)

@@ -24,15 +24,13 @@ def test_bus_factors():
 
 
 def test_the_operations_of_a_type():
-    assert [op for _, op in kinds("--collective scan -d float -o all")] == [
-        *("sum", "prod", "min", "max"),
-        *("minloc", "maxloc"),
-    ]
+    operations = [op for _, op in kinds("--collective scan -d float -o all")]
+    assert operations == ["sum", "prod", "min", "max", "avg", "minloc", "maxloc"]
     assert kinds("--collective reduce -d bool -o lxor") == [("bool", "lxor")]
     assert kinds("--collective gather -d half -o minloc") == [("float16", "sum")]
 
 
-@pytest.mark.parametrize("arguments", ["--collective scan -o avg", "--collective reduce -d complex64 -o minloc"])
+@pytest.mark.parametrize("arguments", ["--collective scan -o lxor", "--collective reduce -d complex64 -o minloc"])
 def test_an_operation_that_does_not_apply(arguments):
     with pytest.raises(ValueError, match=r"does not apply to .*; use sum"):
         kinds(arguments)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from compiler.random_schedules import random_algorithm
 from mpi4py import MPI
-from oracle import assert_equal, input_and_result, inputs
+from oracle import assert_equal, input_and_result, inputs, method_of
 
 import ringcoll
 from ringcoll.schedule.collectives import COLLECTIVES
@@ -31,9 +31,9 @@ def check(comm, collective, seed, empty=np.empty):
         if collective != "broadcast":
             in_place = x.shape == expected.shape and chance.random() < 0.5
             keywords["out"] = x if in_place else empty(expected.shape, dtype)
-        result = getattr(comm, collective)(x, algorithm=algorithm, **keywords)
+        result = method_of(comm, collective)(x, algorithm=algorithm, **keywords)
         note = f"seed {seed}, {rows} rows"
-        if collective == "reduce" and comm.rank != root:
+        if collective in ("reduce", "gather") and comm.rank != root:
             assert result is None, note
         else:
             assert_equal(result, expected, note)

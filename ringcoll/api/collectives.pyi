@@ -1,0 +1,419 @@
+# What each collective returns: `out` if it is given, else `x` or a new array; with `async_op`, a handle for that.
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias, TypeVar, overload
+
+from mpi4py import MPI
+from numpy.typing import NDArray
+
+from ringcoll.algorithms.catalogue import Choice
+from ringcoll.api.handle import Handle
+
+Counts: TypeAlias = Sequence[int] | NDArray[Any] | None
+Operation: TypeAlias = str | MPI.Op
+_X = TypeVar("_X")
+
+class Collectives:
+    _ringcoll_state: int
+    @overload
+    def all_reduce(
+        self,
+        x: _X,
+        op: Operation = "sum",
+        *,
+        out: None = None,
+        algorithm: Choice = "auto",
+        async_op: Literal[False] = False,
+    ) -> _X: ...
+    @overload
+    def all_reduce(
+        self, x: object, op: Operation = "sum", *, out: _X, algorithm: Choice = "auto", async_op: Literal[False] = False
+    ) -> _X: ...
+    @overload
+    def all_reduce(
+        self, x: _X, op: Operation = "sum", *, out: None = None, algorithm: Choice = "auto", async_op: Literal[True]
+    ) -> Handle[_X]: ...
+    @overload
+    def all_reduce(
+        self, x: object, op: Operation = "sum", *, out: _X, algorithm: Choice = "auto", async_op: Literal[True]
+    ) -> Handle[_X]: ...
+    @overload
+    def all_reduce(
+        self, x: object, op: Operation = "sum", *, out: object = None, algorithm: Choice = "auto", async_op: bool
+    ) -> Any: ...
+    @overload
+    def reduce(
+        self,
+        x: _X,
+        op: Operation = "sum",
+        root: int = 0,
+        *,
+        out: None = None,
+        algorithm: Choice = "auto",
+        async_op: Literal[False] = False,
+    ) -> _X | None: ...
+    @overload
+    def reduce(
+        self,
+        x: object,
+        op: Operation = "sum",
+        root: int = 0,
+        *,
+        out: _X,
+        algorithm: Choice = "auto",
+        async_op: Literal[False] = False,
+    ) -> _X | None: ...
+    @overload
+    def reduce(
+        self,
+        x: _X,
+        op: Operation = "sum",
+        root: int = 0,
+        *,
+        out: None = None,
+        algorithm: Choice = "auto",
+        async_op: Literal[True],
+    ) -> Handle[_X | None]: ...
+    @overload
+    def reduce(
+        self,
+        x: object,
+        op: Operation = "sum",
+        root: int = 0,
+        *,
+        out: _X,
+        algorithm: Choice = "auto",
+        async_op: Literal[True],
+    ) -> Handle[_X | None]: ...
+    @overload
+    def reduce(
+        self,
+        x: object,
+        op: Operation = "sum",
+        root: int = 0,
+        *,
+        out: object = None,
+        algorithm: Choice = "auto",
+        async_op: bool,
+    ) -> Any: ...
+    @overload
+    def scan(
+        self,
+        x: _X,
+        op: Operation = "sum",
+        *,
+        out: None = None,
+        exclusive: bool = False,
+        algorithm: Choice = "auto",
+        async_op: Literal[False] = False,
+    ) -> _X: ...
+    @overload
+    def scan(
+        self,
+        x: object,
+        op: Operation = "sum",
+        *,
+        out: _X,
+        exclusive: bool = False,
+        algorithm: Choice = "auto",
+        async_op: Literal[False] = False,
+    ) -> _X: ...
+    @overload
+    def scan(
+        self,
+        x: _X,
+        op: Operation = "sum",
+        *,
+        out: None = None,
+        exclusive: bool = False,
+        algorithm: Choice = "auto",
+        async_op: Literal[True],
+    ) -> Handle[_X]: ...
+    @overload
+    def scan(
+        self,
+        x: object,
+        op: Operation = "sum",
+        *,
+        out: _X,
+        exclusive: bool = False,
+        algorithm: Choice = "auto",
+        async_op: Literal[True],
+    ) -> Handle[_X]: ...
+    @overload
+    def scan(
+        self,
+        x: object,
+        op: Operation = "sum",
+        *,
+        out: object = None,
+        exclusive: bool = False,
+        algorithm: Choice = "auto",
+        async_op: bool,
+    ) -> Any: ...
+    @overload
+    def reduce_scatter(
+        self,
+        x: object,
+        op: Operation = "sum",
+        *,
+        out: None = None,
+        counts: Counts = None,
+        algorithm: Choice = "auto",
+        async_op: Literal[False] = False,
+    ) -> NDArray[Any]: ...
+    @overload
+    def reduce_scatter(
+        self,
+        x: object,
+        op: Operation = "sum",
+        *,
+        out: _X,
+        counts: Counts = None,
+        algorithm: Choice = "auto",
+        async_op: Literal[False] = False,
+    ) -> _X: ...
+    @overload
+    def reduce_scatter(
+        self,
+        x: object,
+        op: Operation = "sum",
+        *,
+        out: None = None,
+        counts: Counts = None,
+        algorithm: Choice = "auto",
+        async_op: Literal[True],
+    ) -> Handle[NDArray[Any]]: ...
+    @overload
+    def reduce_scatter(
+        self,
+        x: object,
+        op: Operation = "sum",
+        *,
+        out: _X,
+        counts: Counts = None,
+        algorithm: Choice = "auto",
+        async_op: Literal[True],
+    ) -> Handle[_X]: ...
+    @overload
+    def reduce_scatter(
+        self,
+        x: object,
+        op: Operation = "sum",
+        *,
+        out: object = None,
+        counts: Counts = None,
+        algorithm: Choice = "auto",
+        async_op: bool,
+    ) -> Any: ...
+    @overload
+    def broadcast(
+        self, x: _X, root: int = 0, *, algorithm: Choice = "auto", async_op: Literal[False] = False
+    ) -> _X: ...
+    @overload
+    def broadcast(self, x: _X, root: int = 0, *, algorithm: Choice = "auto", async_op: Literal[True]) -> Handle[_X]: ...
+    @overload
+    def broadcast(self, x: object, root: int = 0, *, algorithm: Choice = "auto", async_op: bool) -> Any: ...
+    @overload
+    def all_gather(
+        self,
+        x: object,
+        *,
+        out: None = None,
+        counts: Counts | Literal["auto"] = None,
+        algorithm: Choice = "auto",
+        async_op: Literal[False] = False,
+    ) -> NDArray[Any]: ...
+    @overload
+    def all_gather(
+        self,
+        x: object,
+        *,
+        out: _X,
+        counts: Counts | Literal["auto"] = None,
+        algorithm: Choice = "auto",
+        async_op: Literal[False] = False,
+    ) -> _X: ...
+    @overload
+    def all_gather(
+        self,
+        x: object,
+        *,
+        out: None = None,
+        counts: Counts | Literal["auto"] = None,
+        algorithm: Choice = "auto",
+        async_op: Literal[True],
+    ) -> Handle[NDArray[Any]]: ...
+    @overload
+    def all_gather(
+        self,
+        x: object,
+        *,
+        out: _X,
+        counts: Counts | Literal["auto"] = None,
+        algorithm: Choice = "auto",
+        async_op: Literal[True],
+    ) -> Handle[_X]: ...
+    @overload
+    def all_gather(
+        self,
+        x: object,
+        *,
+        out: object = None,
+        counts: Counts | Literal["auto"] = None,
+        algorithm: Choice = "auto",
+        async_op: bool,
+    ) -> Any: ...
+    @overload
+    def gather(
+        self,
+        x: object,
+        root: int = 0,
+        *,
+        out: None = None,
+        counts: Counts | Literal["auto"] = None,
+        algorithm: Choice = "auto",
+        async_op: Literal[False] = False,
+    ) -> NDArray[Any] | None: ...
+    @overload
+    def gather(
+        self,
+        x: object,
+        root: int = 0,
+        *,
+        out: _X,
+        counts: Counts | Literal["auto"] = None,
+        algorithm: Choice = "auto",
+        async_op: Literal[False] = False,
+    ) -> _X | None: ...
+    @overload
+    def gather(
+        self,
+        x: object,
+        root: int = 0,
+        *,
+        out: None = None,
+        counts: Counts | Literal["auto"] = None,
+        algorithm: Choice = "auto",
+        async_op: Literal[True],
+    ) -> Handle[NDArray[Any] | None]: ...
+    @overload
+    def gather(
+        self,
+        x: object,
+        root: int = 0,
+        *,
+        out: _X,
+        counts: Counts | Literal["auto"] = None,
+        algorithm: Choice = "auto",
+        async_op: Literal[True],
+    ) -> Handle[_X | None]: ...
+    @overload
+    def gather(
+        self,
+        x: object,
+        root: int = 0,
+        *,
+        out: object = None,
+        counts: Counts | Literal["auto"] = None,
+        algorithm: Choice = "auto",
+        async_op: bool,
+    ) -> Any: ...
+    @overload
+    def scatter(
+        self,
+        x: object,
+        root: int = 0,
+        *,
+        out: _X,
+        counts: Counts = None,
+        algorithm: Choice = "auto",
+        async_op: Literal[False] = False,
+    ) -> _X: ...
+    @overload
+    def scatter(
+        self,
+        x: object,
+        root: int = 0,
+        *,
+        out: _X,
+        counts: Counts = None,
+        algorithm: Choice = "auto",
+        async_op: Literal[True],
+    ) -> Handle[_X]: ...
+    @overload
+    def scatter(
+        self,
+        x: object,
+        root: int = 0,
+        *,
+        out: object,
+        counts: Counts = None,
+        algorithm: Choice = "auto",
+        async_op: bool,
+    ) -> Any: ...
+    @overload
+    def all_to_all(
+        self,
+        x: object,
+        *,
+        out: None = None,
+        send_counts: Counts = None,
+        recv_counts: Counts = None,
+        algorithm: Choice = "auto",
+        async_op: Literal[False] = False,
+    ) -> NDArray[Any]: ...
+    @overload
+    def all_to_all(
+        self,
+        x: object,
+        *,
+        out: _X,
+        send_counts: Counts = None,
+        recv_counts: Counts = None,
+        algorithm: Choice = "auto",
+        async_op: Literal[False] = False,
+    ) -> _X: ...
+    @overload
+    def all_to_all(
+        self,
+        x: object,
+        *,
+        out: None = None,
+        send_counts: Counts = None,
+        recv_counts: Counts = None,
+        algorithm: Choice = "auto",
+        async_op: Literal[True],
+    ) -> Handle[NDArray[Any]]: ...
+    @overload
+    def all_to_all(
+        self,
+        x: object,
+        *,
+        out: _X,
+        send_counts: Counts = None,
+        recv_counts: Counts = None,
+        algorithm: Choice = "auto",
+        async_op: Literal[True],
+    ) -> Handle[_X]: ...
+    @overload
+    def all_to_all(
+        self,
+        x: object,
+        *,
+        out: object = None,
+        send_counts: Counts = None,
+        recv_counts: Counts = None,
+        algorithm: Choice = "auto",
+        async_op: bool,
+    ) -> Any: ...
+    @overload
+    def barrier(self, *, algorithm: Choice = "auto", async_op: Literal[False] = False) -> None: ...
+    @overload
+    def barrier(self, *, algorithm: Choice = "auto", async_op: Literal[True]) -> Handle[None]: ...
+    @overload
+    def barrier(self, *, algorithm: Choice = "auto", async_op: bool) -> Any: ...
+    def _meet_for_empty(self) -> None: ...
+    def _gather_for_split(self, x: NDArray[Any]) -> NDArray[Any]: ...
+
+def install() -> None: ...
