@@ -24,11 +24,12 @@ def make_particles(random, rank, count, first_id):
 
 def advance(particles, duration, rank, size):
     """Those that stay, those that leave in the order of their new ranks, and how many go to each."""
-    particles["position"] = (particles["position"] + duration * particles["velocity"]) % size
-    owners = particles["position"].astype(np.intp) % size
-    leaving = np.flatnonzero(owners != rank)
-    leaving = leaving[owners[leaving].argsort(kind="stable")]
-    return particles.compress(owners == rank), particles.take(leaving), np.bincount(owners[leaving], minlength=size)
+    particles["position"] += duration * particles["velocity"]
+    stays = np.floor(particles["position"]) == rank
+    leaving = particles.compress(~stays)
+    leaving["position"] %= size
+    owners = leaving["position"].astype(np.intp) % size
+    return particles.compress(stays), leaving.take(owners.argsort(kind="stable")), np.bincount(owners, minlength=size)
 
 
 def step(comm, particles):
@@ -44,7 +45,7 @@ def digest(particles):
     return particles["position"].view(np.uint64) @ weights
 
 
-def main(steps=100_000, mean_count=500):
+def main(steps=50_000, mean_count=500):
     with ringcoll.Communicator() as comm:
         random = np.random.default_rng(comm.rank)
         count = int(random.integers(mean_count // 2, mean_count * 3 // 2)) + 1
