@@ -10,14 +10,21 @@ from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
-from numba import cfunc, types
+from numba import njit, types
 
 from ringcoll.kernels.codegen import fold
-from ringcoll.kernels.codegen.machine import OPTIONS, WORD
-from ringcoll.kernels.layouts.state import METHODS, Method
+from ringcoll.kernels.codegen.machine import INT, OPTIONS, WORD
+from ringcoll.kernels.dropin import methods, requests
+from ringcoll.kernels.layouts.python import METHODS, Method
 from ringcoll.kernels.operations import KERNELS
-from ringcoll.kernels.python.entries import ENTRIES
+from ringcoll.kernels.python import entries
 from ringcoll.kernels.target import target_machine
+
+ENTRIES = (
+    entries.collective, entries.handle_method, entries.queue_command,
+    methods.buffer_method, methods.object_method, methods.exchange,
+    requests.request_method, requests.prune_requests, requests.succeed,
+)  # fmt: skip
 
 
 def _optimise(module: Any, machine: Any) -> None:
@@ -27,40 +34,53 @@ def _optimise(module: Any, machine: Any) -> None:
     builder.getModulePassManager().run(module, builder)
 
 
-def _entries() -> Any:
-    """Numba's code for the entries, with all else made private so that its error paths fall away."""
-    linked = None
-    for entry in ENTRIES:
-        function = cfunc(types.int64(*[types.int64] * entry.__code__.co_argcount), **OPTIONS)(entry)
-        module = llvm.parse_assembly(function.inspect_llvm())
-        for symbol in (*module.functions, *module.global_variables):
-            if symbol.name == function.native_name:
-                symbol.name = entry.__name__
-            elif not symbol.is_declaration:
-                symbol.linkage = "internal"
-        if linked is None:
-            linked = module
-        else:
-            linked.link_in(module)
-    return linked
-
-
 def _source(machine: Any) -> Any:
     source = ir.Module()
     source.triple, source.data_layout = machine.triple, str(machine.target_data)
     return source
 
 
+def _entries(machine: Any) -> Any:
+    """Numba's code for the entries, each under its own name and with a C signature. All else is private."""
+    source, linked = _source(machine), None
+    for entry in ENTRIES:
+        signature = (types.int64,) * entry.__code__.co_argcount
+        function = njit(**OPTIONS)(entry)
+        function.compile(signature)
+        module = llvm.parse_assembly(function.inspect_llvm(signature))
+        if linked is None:
+            linked = module
+        else:
+            linked.link_in(module)
+        # Numba returns a status, and the result through a pointer. Nothing here raises, so the status is dropped.
+        pointer, words = WORD.as_pointer(), [WORD] * len(signature)
+        name = function.overloads[signature].fndesc.mangled_name
+        inner = ir.Function(source, ir.FunctionType(INT, [pointer, pointer, *words]), name)
+        outer = ir.Function(source, ir.FunctionType(WORD, words), entry.__name__)
+        builder = ir.IRBuilder(outer.append_basic_block())
+        result, failure = builder.alloca(WORD), builder.alloca(WORD)
+        builder.call(inner, [result, failure, *outer.args])
+        builder.ret(builder.load(result))
+    assert linked
+    linked.link_in(llvm.parse_assembly(str(source)))
+    public = {entry.__name__ for entry in ENTRIES}
+    for symbol in (*linked.functions, *linked.global_variables):
+        if not symbol.is_declaration:
+            symbol.linkage = "external" if symbol.name in public or symbol.name.endswith("_record") else "internal"
+    _optimise(linked, machine)
+    return linked
+
+
 def _methods(machine: Any) -> Any:
-    """CPython does not tell a C method which one it is. So each gets a function that passes its own record on."""
+    """CPython does not tell a C method which one it is. So each gets a function that passes its record to its entry."""
     source, record_type = _source(machine), ir.ArrayType(WORD, ctypes.sizeof(Method) // 8)
-    method = ir.Function(source, ir.FunctionType(WORD, [WORD] * 5), "method")
     for index in range(METHODS):
         record = ir.GlobalVariable(source, record_type, f"method_{index}_record")
         record.initializer = record_type(None)
         function = ir.Function(source, ir.FunctionType(WORD, [WORD] * 4), f"method_{index}")
         builder = ir.IRBuilder(function.append_basic_block())
-        builder.ret(builder.call(method, [builder.ptrtoint(record, WORD), *function.args], tail=True))
+        entry = builder.load(builder.bitcast(record, ir.FunctionType(WORD, [WORD] * 5).as_pointer().as_pointer()))
+        builder.ret(builder.call(entry, [builder.ptrtoint(record, WORD), *function.args], tail=True))
     return llvm.parse_assembly(str(source))
 
 
@@ -76,8 +96,7 @@ def kernels(machine: Any, symbols: list[str], features: str) -> Any:
 
 def main() -> None:
     machine, features = target_machine()
-    module = _entries()
-    _optimise(module, machine)
+    module = _entries(machine)
     module.link_in(_methods(machine))
     module.link_in(kernels(machine, KERNELS, features))
     for function in module.functions:

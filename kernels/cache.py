@@ -71,10 +71,11 @@ def read(path: Path) -> bytes | None:
 
 
 def _compile() -> bytes:
-    notice("compiling the kernels for this processor; this happens once, and takes under a minute")
+    notice("compiling the kernels for this processor; this happens once, and takes about a minute")
     paths = [str(_SOURCES.parent.parent), *filter(None, sys.path)]
     # A user's Numba switches are for the user's code. They come from variables, or from a file in the current folder.
     variables = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_") or name in _KEPT}
+    variables["NUMBA_OPT"] = "0"  # the build optimises once, at its end
     variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths))
     command = [sys.executable, "-P", "-m", "ringcoll.kernels.build"]
     done = subprocess.run(command, env=variables, cwd=_SOURCES, capture_output=True, stdin=subprocess.DEVNULL)

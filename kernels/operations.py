@@ -1,6 +1,8 @@
 """Which operations each element type has, and the kernel that serves each pair."""
 
-OPERATIONS = ("sum", "prod", "min", "max", "avg", "band", "bor", "bxor", "land", "lor")
+OPERATIONS = ("sum", "prod", "min", "max", "avg", "band", "bor", "bxor", "land", "lor", "lxor")
+LOCATING = ("minloc", "maxloc")  # these fold records of a value and an index
+ALL_OPERATIONS = (*OPERATIONS, *LOCATING)
 INTEGERS = tuple(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u"))
 HALVES = ("float16", "bfloat16")  # these accumulate in float32
 FLOATS = (*HALVES, "float32", "float64")
@@ -12,7 +14,7 @@ COPY_KERNEL = "fold_uint8_bor"  # a fold of one source is a copy
 _BOOLEAN = {
     "sum": "lor", "max": "lor", "bor": "lor", "lor": "lor",
     "prod": "land", "min": "land", "band": "land", "land": "land",
-    "bxor": "bxor",
+    "bxor": "bxor", "lxor": "lxor",
 }  # fmt: skip
 
 

@@ -17,10 +17,10 @@ from ringcoll.errors import (
 )
 
 if TYPE_CHECKING:
+    from ringcoll.api.handle import Handle
     from ringcoll.communicator import Communicator
     from ringcoll.dropin import accelerate
     from ringcoll.formats import load_schedule, save_schedule
-    from ringcoll.runtime.background import Handle
 
 __version__ = "0.1.0"
 __all__ = [
@@ -39,7 +39,7 @@ __all__ = [
 
 _LAZY = {
     "Communicator": "ringcoll.communicator",
-    "Handle": "ringcoll.runtime.background",
+    "Handle": "ringcoll.api.handle",
     "accelerate": "ringcoll.dropin",
     "load_schedule": "ringcoll.formats",
     "save_schedule": "ringcoll.formats",
@@ -49,7 +49,7 @@ _LAZY = {
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'ringcoll' has no attribute {name!r}")
-    if sys.platform != "linux" and name in ("Communicator", "Handle", "accelerate"):
+    if sys.platform != "linux" and name in ("Communicator", "accelerate"):
         raise RingcollError(f"ringcoll runs collectives on Linux only, not on {sys.platform}")
     globals()[name] = getattr(import_module(_LAZY[name]), name)
     return globals()[name]

@@ -1,55 +1,58 @@
 """The communicator: ringcoll's collectives on a group of MPI ranks."""
 
 import operator
+import os
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from ringcoll.algorithms.catalogue import Choice
-from ringcoll.api import arrays, calls
-from ringcoll.api.calls import Counts
-from ringcoll.api.consensus import agreed_topology, agreed_tuning
-from ringcoll.api.dispatch import Deferral, Dispatcher
+from ringcoll.api import arrays
+from ringcoll.api.collectives import Collectives, install
+from ringcoll.api.consensus import agreed_topology, agreed_tuning, selector_for
+from ringcoll.api.dispatch import Dispatcher
+from ringcoll.api.interpreter import PLAN_ONLY
 from ringcoll.api.settings import DEFAULT_TIMEOUT, Settings, read_settings
 from ringcoll.errors import RingcollError, notice
-from ringcoll.kernels.cache import address_of
 from ringcoll.kernels.target import processor
 from ringcoll.runtime.emulation import Clocks, Emulation
 from ringcoll.runtime.engine import Engine
 from ringcoll.runtime.failure import lifetime
-from ringcoll.runtime.memos import Counters
-from ringcoll.runtime.repeatable import repeatable
 from ringcoll.runtime.team import mpi, regroup
 from ringcoll.runtime.team.members import Team
 from ringcoll.runtime.team.mpi import MPI
-from ringcoll.schedule.collectives import COLLECTIVES
-from ringcoll.selection import Selector, Shape
 from ringcoll.selection.tuning import Tuning, describe
 from ringcoll.topology import Topology
 from ringcoll.topology.mapper import restrict, without
 
+_MAKE_ARRAYS = ("reduce_scatter", "all_gather", "all_to_all", "gather", "scatter")
+_PLANNABLE = ("all_reduce", "reduce", "scan", "broadcast", *_MAKE_ARRAYS, "barrier")
 
-class Communicator:
+
+class Communicator(Collectives):
     """Collectives on the ranks of `mpi_comm`, by default `MPI.COMM_WORLD`. All of them must make it.
 
     `topology` is a spec such as "hbd:4x4", or a TOML file; without one the hosts are discovered.
     With `emulate`, data moves at the pace of that fabric's links. A call that makes no progress
     for `timeout` seconds raises `CollectiveTimeout`.
+
+    `mpi` is an MPI communicator of the same ranks, for the program's own messages. `close` frees it.
     """
 
-    __slots__ = ("__dict__", "__weakref__", "_ringcoll_state")  # see `Memos.serve`
     rank: int
     size: int
     topology: Topology
+    mpi: MPI.Intracomm
 
     def __init__(
         self,
         mpi_comm: MPI.Intracomm | None = None,
         *,
-        topology: Any = None,
+        topology: str | os.PathLike[str] | None = None,
         emulate: bool = False,
         timeout: float = DEFAULT_TIMEOUT,
     ) -> None:
@@ -58,9 +61,8 @@ class Communicator:
         parent = MPI.COMM_WORLD if mpi_comm is None else mpi_comm
         if not isinstance(parent, MPI.Comm) or not parent or parent.Is_inter():
             raise TypeError(f"mpi_comm must be an mpi4py intra-communicator, not {parent!r}")
-        own, arrival = MPI.Intracomm(parent).Idup()
-        mpi.wait(arrival, settings.timeout)
-        address_of("run")  # any compiling happens here, where no deadline runs
+        own = mpi.duplicate(parent, settings.timeout)
+        install()  # any compiling happens here, where no deadline runs
         team = Team.gather(own, settings.timeout)
         try:
             fabric = agreed_topology(team, settings)
@@ -77,104 +79,40 @@ class Communicator:
     def _start(
         self, team: Team, settings: Settings, topology: Topology, clocks: Clocks | None, tuning: Tuning | None
     ) -> None:
-        self.rank, self.size = team.rank, team.size
+        self.rank, self.size, self.mpi = team.rank, team.size, team.comm
         self._settings, self.topology = settings, topology
-        self._engine = engine = Engine(team, settings.shared, settings.trace)
+        self._engine = engine = Engine(team, settings.shared, settings.trace, owns_comm=True)
         self._emulation = Emulation(team.rank, topology, clocks) if clocks else None
-        shape = Shape(team.size, len(set(engine.memory.hosts)), max(team.crowding))
-        fits = tuning and all(team.share((tuning.shape, tuning.processor) == (shape, processor()[0])))
-        self._selector = selector = Selector(topology, shape, tuning if fits else None)
-        self._call = Dispatcher(engine, selector, self._emulation, settings.algorithm)
-        self._repeat_calls_of(self, Communicator)
-        lifetime.close_after(engine, self._call)  # plans and pending calls hold the dispatcher too
+        self._selector = selector_for(engine, topology, tuning)
+        self._dispatcher = Dispatcher(engine, self._selector, self._emulation, settings.algorithm)
+        self._ringcoll_state = self._dispatcher.address
+        lifetime.close_after(engine, self)  # plans and pending calls hold the communicator too
 
     def _derived(self, team: Team, topology: Topology, clocks: Clocks | None) -> Self:
         derived = object.__new__(type(self))
         derived._start(team, self._settings, topology, clocks, self._selector.tuning)
         return derived
 
-    @repeatable("x", "out")
-    def all_reduce(
-        self, x: Any, op: Any = "sum", *, out: Any = None, algorithm: Choice = "auto", async_op: bool = False
-    ) -> Any:
-        """Reduce all ranks' `x`, in place unless `out` is given. Every rank gets the same bits."""
-        return self._call(calls.all_reduce(x, op, out), algorithm, async_op)
-
-    @repeatable("x", "out")
-    def reduce_scatter(
-        self,
-        x: Any,
-        op: Any = "sum",
-        *,
-        out: Any = None,
-        counts: Counts = None,
-        algorithm: Choice = "auto",
-        async_op: bool = False,
-    ) -> Any:
-        """Reduce all ranks' `x`, and return this rank's rows: `counts[rank]`, or as `np.array_split` divides them."""
-        return self._call(calls.reduce_scatter(self.rank, self.size, x, op, out, counts), algorithm, async_op)
-
-    @repeatable("x", "out")
-    def all_gather(
-        self, x: Any, *, out: Any = None, counts: Counts = None, algorithm: Choice = "auto", async_op: bool = False
-    ) -> Any:
-        """Return all ranks' `x` joined on axis 0. Where they differ in rows, `counts` lists each rank's."""
-        return self._call(calls.all_gather(self.rank, self.size, x, out, counts), algorithm, async_op)
-
-    @repeatable("x", "out")
-    def all_to_all(
-        self,
-        x: Any,
-        *,
-        out: Any = None,
-        send_counts: Counts = None,
-        recv_counts: Counts = None,
-        algorithm: Choice = "auto",
-        async_op: bool = False,
-    ) -> Any:
-        """Send block j of axis 0 to rank j, and return what arrived. Counts are rows; all ranks or none give them."""
-        if send_counts is None and recv_counts is None:
-            return self._call(calls.all_to_all(self.size, x, out), algorithm, async_op)
-        counts = calls.counts_to_share(self.size, x, out, send_counts, recv_counts)
-        return self._call.after(counts, partial(calls.uneven_all_to_all, self.rank, x, out), algorithm, async_op)
-
-    @repeatable("x")
-    def broadcast(self, x: Any, root: int = 0, *, algorithm: Choice = "auto", async_op: bool = False) -> Any:
-        """Overwrite every rank's `x` with the root's, and return `x`."""
-        return self._call(calls.broadcast(self.rank, self.size, x, root), algorithm, async_op)
-
-    @repeatable("x", "out")
-    def reduce(
-        self,
-        x: Any,
-        op: Any = "sum",
-        root: int = 0,
-        *,
-        out: Any = None,
-        algorithm: Choice = "auto",
-        async_op: bool = False,
-    ) -> Any:
-        """As `all_reduce` on the root. The other ranks keep `x`, ignore `out` and get None."""
-        return self._call(calls.reduce(self.rank, self.size, x, op, root, out), algorithm, async_op)
-
-    @repeatable()
-    def barrier(self, *, algorithm: Choice = "auto", async_op: bool = False) -> Any:
-        """Return when all ranks have called this. `algorithm` is one for `all_reduce`."""
-        return self._call(calls.BARRIER, algorithm, async_op)
-
     def plan(self, collective: str, *arguments: Any, async_op: bool = False, **keywords: Any) -> Callable[[], Any]:
         """Check and bind a call of the method with this name once. Each call of the result runs it on those arrays."""
-        if collective not in (*COLLECTIVES, "barrier"):
-            raise ValueError(f"unknown collective {collective!r}; use one of {', '.join(COLLECTIVES)}, barrier")
-        return getattr(self, collective)(*arguments, async_op=Deferral(async_op), **keywords)
+        if collective not in _PLANNABLE:
+            raise ValueError(f"unknown collective {collective!r}; use one of {', '.join(_PLANNABLE)}")
+        method = getattr(self, collective)
+        keywords |= {name: copy(value) for name, value in keywords.items() if name.endswith("counts")}
+        result = method(*arguments, async_op=PLAN_ONLY, **keywords)
+        if collective in _MAKE_ARRAYS and result is not None:
+            keywords["out"] = result
+        return partial(method, *arguments, **keywords, **({"async_op": True} if async_op else {}))
 
-    def empty(self, shape: int | Sequence[int], dtype: Any = np.float64) -> np.ndarray:
+    def empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float64) -> np.ndarray:
         """An array in shared memory, which collectives use with no staging copy. All ranks must call this."""
         lengths = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
         if min(lengths, default=0) < 0:
             raise ValueError(f"the shape {lengths} has a length below zero")
         element = arrays.element_type(dtype)
-        self._call(calls.BARRIER._replace(name="empty"))
+        self._meet_for_empty()
+        if not self._engine.state.heap:
+            self._dispatcher.planner.forget()  # `auto` chooses differently from now on
         return self._engine.empty(lengths, element)
 
     def split(self, color: int | None, key: int = 0) -> Self | None:
@@ -183,13 +121,12 @@ class Communicator:
         All ranks must call it. One that passes None or `MPI.UNDEFINED` gets None.
         """
         own = np.array([[MPI.UNDEFINED if color is None else operator.index(color), operator.index(key)]])
-        call = calls.all_gather(0, self.size, own, None, None)._replace(name="split")
-        colors, keys = self._call(call).T
-        if own[0, 0] == MPI.UNDEFINED:
-            return None
-        ranks = sorted(np.flatnonzero(colors == color).tolist(), key=keys.__getitem__)
+        colors, keys = self._gather_for_split(own).T
+        members = [] if own[0, 0] == MPI.UNDEFINED else np.flatnonzero(colors == color).tolist()
+        ranks = sorted(members, key=keys.__getitem__)
+        team = regroup.split(self._engine.team, ranks, self._engine.state.number)
         clocks = self._emulation.clocks if self._emulation else None
-        return self._derived(regroup.subteam(self._engine.team, ranks), restrict(self.topology, ranks), clocks)
+        return self._derived(team, restrict(self.topology, ranks), clocks) if team else None
 
     def reconfigure(self, failed: Iterable[int] | None = None) -> Self:
         """Close this communicator, and return one of the survivors, in their old order. Only they call it.
@@ -228,7 +165,7 @@ class Communicator:
             "algorithm": last.algorithm if last else None,
             "bytes_to": sent,
             "link_bytes": self._emulation.link_bytes() if self._emulation else {},
-            "time_scale": self._call.time_scale,
+            "time_scale": self._dispatcher.time_scale,
             "emulated": self._emulation is not None,
             "machine": {"ranks": shape.ranks, "hosts": shape.hosts, "ranks_per_core": shape.crowding},
         }
@@ -248,10 +185,6 @@ class Communicator:
     def __repr__(self) -> str:
         return f"<ringcoll.Communicator: rank {self.rank} of {self.size} on {self.topology.spec}>"
 
-    def _repeat_calls_of(self, owner: Any, kind: type, counters: Counters | None = None) -> None:
-        if not self._call.watches_calls:
-            self._engine.memos.serve(owner, kind, counters)
-
     def _close(self, error: BaseException | None) -> None:
         self._engine.close("closed its communicator", error)
-        self._call.planner.clear()
+        self._dispatcher.planner.clear()

@@ -1,18 +1,15 @@
-"""Runs an unchanged mpi4py program with `MPI.COMM_WORLD` accelerated."""
+"""Runs an unchanged mpi4py program with its collectives on ringcoll."""
 
 import argparse
 import atexit
 import builtins
-import ctypes
-import inspect
 import os
 import pkgutil
 import runpy
 import sys
 from collections.abc import Callable
-from functools import wraps
+from functools import partial
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, SourceFileLoader
-from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,50 +17,53 @@ from typing import Any
 from mpi4py.run import set_abort_status
 
 from ringcoll.errors import notice
+from ringcoll.text.textfiles import require_writable
 
 
-class _World:
-    """An import hook that replaces `COMM_WORLD`. The program imports MPI itself, so its `mpi4py.rc` holds."""
+class _Importer:
+    """An import hook that starts the drop-in once MPI is imported. The program does that, so its `mpi4py.rc` holds.
 
-    comm: Any = None
-    rank: int | None = None  # known once MPI runs
+    If the importer is one of ringcoll's own modules, the drop-in can start only when that one is whole.
+    """
+
+    def __init__(self, prints: bool, path: Path | None) -> None:
+        self._prints, self._path = prints, path
+        self._depth = 0
+        self.has_started = False
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name != "mpi4py.MPI":
+        if name != "mpi4py.MPI" and not name.startswith("ringcoll."):
             return None
-        sys.meta_path.remove(self)
-        spec = find_spec(name)
-        if spec and isinstance(loader := spec.loader, ExtensionFileLoader):
-            loader.exec_module = _followed_by(loader.exec_module, self._replace)  # type: ignore[method-assign]
+        finders = (finder for finder in sys.meta_path if finder is not self)
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        if spec and isinstance(loader := spec.loader, ExtensionFileLoader | SourceFileLoader):
+            loader.exec_module = partial(self._execute, loader.exec_module)  # type: ignore[method-assign]
         return spec
 
-    def _replace(self) -> None:
-        from ringcoll.dropin import Accelerated
-
-        mpi: Any = sys.modules["mpi4py.MPI"]
-        if mpi.Is_initialized():
-            self.comm = mpi.COMM_WORLD = Accelerated(mpi.COMM_WORLD)
+    def _execute(self, execute: Callable[[ModuleType], None], module: ModuleType) -> None:
+        self._depth += 1
+        try:
+            execute(module)
+        finally:
+            self._depth -= 1
+        if not self._depth and "mpi4py.MPI" in sys.modules and self in sys.meta_path:
+            sys.meta_path.remove(self)
             self._start()
-        else:  # mpi4py's constructor would ask MPI about the handle, so it is copied into a null communicator
-            self.comm = Accelerated()
-            ctypes.memmove(mpi._addressof(self.comm), mpi._addressof(mpi.COMM_WORLD), mpi._sizeof(mpi.Comm))
-            mpi.COMM_WORLD = self.comm
-            mpi.Init, mpi.Init_thread = (_followed_by(init, self._start) for init in (mpi.Init, mpi.Init_thread))
 
     def _start(self) -> None:
-        """Set up now, rather than in a first collective that the program may be timing."""
-        from ringcoll.dropin import accelerate
+        from ringcoll.dropin import accelerate_all
 
-        self.rank = self.comm.rank
-        runtime = sys.modules.get("ringcoll.runtime.team.mpi")
-        if runtime is None or hasattr(runtime, "MPI"):  # or it is the importer, and cannot be used yet
-            accelerate(self.comm)
+        self.has_started = True
+        accelerate_all(self._prints, self._path)
 
     def end_job(self, error: BaseException) -> None:
         """Abort at exit, or the other ranks would wait for this one for ever."""
-        if self.rank is not None:
-            notice(f"rank {self.rank} ends the job with {error!r}")
+        mpi: Any = sys.modules.get("mpi4py.MPI")
+        if mpi and mpi.Is_initialized():
+            notice(f"{'a rank' if mpi.Is_finalized() else f'rank {mpi.COMM_WORLD.rank}'} ends the job with {error!r}")
             set_abort_status(error)
+            if self.has_started:
+                sys.modules["ringcoll.runtime.failure.lifetime"].note_uncaught(error)
         elif os.environ.get("PMI_SIZE", "1") != "1":  # MPICH's launcher ignores a rank that never started MPI
             notice(f"rank {os.environ.get('PMI_RANK', '?')} ends the job with {error!r}")
             atexit.register(self._join_and_abort, error)
@@ -74,18 +74,8 @@ class _World:
         from mpi4py import MPI
 
         if not MPI.Is_initialized():
-            inspect.unwrap(MPI.Init)()
+            MPI.Init()
         set_abort_status(error)
-
-
-def _followed_by(first: Callable[..., Any], then: Callable[[], None]) -> Callable[..., Any]:
-    @wraps(first)
-    def both(*args: Any, **kwargs: Any) -> Any:
-        result = first(*args, **kwargs)
-        then()
-        return result
-
-    return both
 
 
 def _run_script(script: str) -> None:
@@ -107,23 +97,35 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     """The options, and the program's own arguments, which argparse must not see."""
     parser = argparse.ArgumentParser(
         "python -m ringcoll.run",
-        usage="%(prog)s [--summary] (script.py | -m module) [argument ...]",
+        usage="%(prog)s [--summary] [--summary-json FILE] (script.py | -m module) [argument ...]",
         description=__doc__,
     )
-    parser.add_argument("--summary", action="store_true", help="at the end, say what rank 0 accelerated")
+    parser.add_argument("--summary", action="store_true", help="at the end, say where each collective ran")
+    parser.add_argument(
+        "--summary-json", type=lambda text: Path(text).absolute(), metavar="FILE", help="write that as JSON"
+    )
     parser.add_argument("-m", dest="module", action="store_true", help="run a module, as python -m does")
     parser.add_argument("program", help="the script's path, or the module's name")
-    end = next((index + 1 for index, word in enumerate(arguments) if not word.startswith("-")), len(arguments))
+    follows = zip(arguments, ["", *arguments])
+    ends = (
+        index for index, (word, last) in enumerate(follows, 1) if not word.startswith("-") and last != "--summary-json"
+    )
+    end = next(ends, len(arguments))
     options = parser.parse_args(arguments[:end])
     if not options.module and not os.path.exists(options.program):
         parser.error(f"cannot open {options.program}: no such file")
+    try:
+        if options.summary_json:
+            require_writable(options.summary_json)
+    except ValueError as error:
+        parser.error(str(error))
     return options, arguments[end:]
 
 
 def main() -> None:
     options, arguments = _parse(sys.argv[1:])
-    world, pid = _World(), os.getpid()
-    sys.meta_path.insert(0, world)
+    importer, pid = _Importer(options.summary, options.summary_json), os.getpid()
+    sys.meta_path.insert(0, importer)
     sys.argv[:] = [options.program, *arguments]
     try:
         if options.module:
@@ -133,11 +135,11 @@ def main() -> None:
     except BaseException as error:
         failed = not isinstance(error, SystemExit) or error.code not in (None, 0)
         if failed and os.getpid() == pid:
-            world.end_job(error)
+            importer.end_job(error)
         raise
     finally:
-        if options.summary and not world.rank and os.getpid() == pid:
-            notice(f"rank 0: {world.comm.summary()}" if world.comm is not None else "the program never imported MPI")
+        if options.summary and not importer.has_started and os.getpid() == pid:
+            notice("the program never imported MPI")
 
 
 if __name__ == "__main__":

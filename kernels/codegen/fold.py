@@ -19,8 +19,8 @@ from numba.core import cgutils
 from ringcoll.kernels.codegen import halves
 from ringcoll.kernels.codegen.halves import like, splat
 from ringcoll.kernels.codegen.machine import INT, WORD, emit_prefetch
+from ringcoll.kernels.layouts.plan import Argument
 from ringcoll.kernels.layouts.shared import CACHE_LINE_BYTES
-from ringcoll.kernels.layouts.state import Argument
 from ringcoll.kernels.operations import COMPLEXES, HALVES, INTEGERS
 
 # Bytes of accumulator for each turn of the main loop, and of the loops that finish the tail.
@@ -131,8 +131,8 @@ class _Kernel:
             if operation in ("min", "max"):
                 compare = b.icmp_unsigned if self.element.startswith("u") else b.icmp_signed
                 return b.select(compare(relation, x, y), x, y)
-            if operation == "land":
-                return b.and_(_truth(b, x), _truth(b, y))
+            if operation in ("land", "lxor"):
+                return (b.and_ if operation == "land" else b.xor)(_truth(b, x), _truth(b, y))
             return {"sum": b.add, "prod": b.mul, "band": b.and_, "bxor": b.xor}.get(operation, b.or_)(x, y)
         if operation in ("min", "max"):  # a NaN on either side wins, as in NumPy
             return b.select(b.or_(b.fcmp_ordered(relation, x, y), b.fcmp_unordered("uno", x, x)), x, y)
@@ -142,7 +142,7 @@ class _Kernel:
 
     def _finish(self, total: Any) -> Any:
         b = self.b
-        if self.operation in ("land", "lor"):
+        if self.operation in ("land", "lor", "lxor"):
             return _truth(b, total)
         if self.operation == "avg":
             divisor = b.insert_element(splat(total, 0.0), b.sitofp(self.divisor, self.scalar), INT(0))

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import from_dtype, njit, types
+from numba import from_dtype, types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 from ringcoll.kernels.layouts.shared import CACHE_LINE_BYTES
 
@@ -18,17 +18,21 @@ INT = ir.IntType(32)
 C_INT = 0xFFFFFFFF  # the part of a word that a C int takes
 
 # The code is saved and run without Numba, so it may neither allocate nor raise.
-OPTIONS = {"error_model": "numpy", "_nrt": False}
-compiled: Callable[..., Any] = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+compiled: Callable[..., Any] = register_jitable(**OPTIONS)
 
 
 def _word_pointer(builder: Any, address: Any) -> Any:
     return builder.inttoptr(address, WORD.as_pointer())
 
 
+def _type_of(record: Any) -> Any:
+    return from_dtype(np.dtype(record))
+
+
 def rows(record: Any) -> Any:
     """Make `row(address, index)`, which views one element of a C array of records."""
-    row_type = from_dtype(np.dtype(record))
+    row_type = _type_of(record)
 
     @intrinsic
     def row(_: Any, address: Any, index: Any) -> Any:
@@ -41,12 +45,44 @@ def rows(record: Any) -> Any:
     return row
 
 
-@intrinsic
-def words(_: Any, address: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _word_pointer(builder, values[0])
+def _viewer(element: Any) -> Any:
+    @intrinsic
+    def view(_: Any, address: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
 
-    return types.CPointer(types.int64)(types.int64), emit
+        return types.CPointer(element)(types.int64), emit
+
+    return view
+
+
+words, ints, octets, doubles = map(_viewer, (types.int64, types.int32, types.uint8, types.float64))
+
+
+@intrinsic
+def address_of(_: Any, record: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.ptrtoint(values[0], WORD)
+
+    return types.int64(record), emit
+
+
+def global_record(name: str, record: Any) -> Any:
+    """Make `get()`, which views the record that the compiled code has under this name."""
+    record_type = _type_of(record)
+
+    @intrinsic
+    def get(_: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            variable = builder.module.globals.get(name)
+            if variable is None:
+                variable = ir.GlobalVariable(builder.module, ir.ArrayType(WORD, ctypes.sizeof(record) // 8), name)
+                variable.linkage, variable.initializer = "weak", variable.value_type(None)
+            return builder.bitcast(variable, context.get_value_type(record_type))
+
+        return record_type(), emit
+
+    return get
 
 
 @intrinsic
@@ -162,14 +198,46 @@ def call(_: Any, function: Any, arguments: Any) -> Any:
     return types.int64(types.int64, arguments), emit
 
 
-@intrinsic
-def two_words(_: Any) -> Any:
-    """The address of room on the stack."""
+@intrinsic(prefer_literal=True)
+def stack_words(_: Any, count: Any) -> Any:
+    """The address of room on the stack for a constant number of words, which start at zero."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.ptrtoint(cgutils.alloca_once(builder, WORD, size=2), WORD)
+        return builder.ptrtoint(cgutils.alloca_once(builder, ir.ArrayType(WORD, count.literal_value), zfill=True), WORD)
 
-    return types.int64(), emit
+    return types.int64(count), emit
+
+
+@intrinsic(prefer_literal=True)
+def copy_fixed(_: Any, target: Any, source: Any, size: Any) -> Any:
+    """Copy a constant number of bytes, at any alignment, with no call."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        to, at = (builder.inttoptr(value, ir.IntType(8).as_pointer()) for value in values[:2])
+        cgutils.raw_memcpy(builder, to, at, WORD(size.literal_value), 1)
+
+    return types.void(types.int64, types.int64, size), emit
+
+
+def _division(name: str) -> Any:
+    @intrinsic
+    def divide(_: Any, dividend: Any, divisor: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return getattr(builder, name)(*values)
+
+        return types.int64(types.int64, types.int64), emit
+
+    return divide
+
+
+# For numbers that are not negative, where Python's rounding towards minus infinity would only add branches.
+quotient, remainder = _division("udiv"), _division("urem")
+
+
+@compiled
+def round_up(size: int, unit: int) -> int:
+    """To a multiple of a power of two."""
+    return (size + unit - 1) & -unit
 
 
 def external(name: str, arguments: int) -> Any:
@@ -178,25 +246,39 @@ def external(name: str, arguments: int) -> Any:
 
 
 sched_yield = external("sched_yield", 0)
-memcpy = external("memcpy", 3)
+memcpy, memmove = external("memcpy", 3), external("memmove", 3)
+calloc, free = external("calloc", 2), external("free", 1)
 _clock_gettime = external("clock_gettime", 2)
 _nanosleep = external("nanosleep", 2)
-_CLOCK_MONOTONIC = 1
+_sem_timedwait = external("sem_timedwait", 2)
+ring_bell, await_bell = external("sem_post", 1), external("sem_wait", 1)
+_CLOCK_REALTIME, _CLOCK_MONOTONIC = 0, 1
 _NS_PER_SECOND = 10**9
 
 
 @compiled
 def now_ns() -> int:
     """The clock of `time.monotonic_ns`."""
-    time = two_words()
+    time = stack_words(2)
     _clock_gettime(_CLOCK_MONOTONIC, time)
     return words(time)[0] * _NS_PER_SECOND + words(time)[1]
 
 
 @compiled
+def wait_for_bell(semaphore: int, duration: int) -> bool:
+    """Sleep until a semaphore is posted, for less than a second. Returns whether it was."""
+    time = stack_words(2)
+    _clock_gettime(_CLOCK_REALTIME, time)
+    end = words(time)[1] + duration
+    words(time)[0] += quotient(end, _NS_PER_SECOND)
+    words(time)[1] = remainder(end, _NS_PER_SECOND)
+    return _sem_timedwait(semaphore, time) & C_INT == 0
+
+
+@compiled
 def sleep_ns(duration: int) -> None:
     """Sleep for less than a second."""
-    time = two_words()
+    time = stack_words(2)
     words(time)[0] = 0
     words(time)[1] = duration
     _nanosleep(time, 0)

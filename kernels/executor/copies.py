@@ -11,9 +11,10 @@ from ringcoll.kernels.codegen.machine import (
     prefetch_to_write,
     stream_line,
 )
-from ringcoll.kernels.executor.records import is_in_place
+from ringcoll.kernels.executor.records import call_at
 from ringcoll.kernels.layouts.shared import CACHE_LINE_BYTES
 
+LARGE_COPY_BYTES = 8 << 10  # from here the C library wins, as it need not fetch the lines that it overwrites
 _RUNS = 4  # copied in turn, as a processor fetches more lines at once from several pages than from one
 _TURN_BYTES = 4 * CACHE_LINE_BYTES
 _AHEAD_BYTES = 2 * _TURN_BYTES
@@ -41,15 +42,14 @@ def _copy_cold(target: int, source: int, size: int, streams: bool) -> None:
 
 
 @compiled
-def copy_large(state: Any, plan: Any, target: int, source: int, size: int) -> None:
+def copy_bytes(state: Any, target: int, source: int, size: int, is_result: bool) -> None:
     """Where the arrays outgrow the cache, results go past it, so their old content is never fetched.
 
     That does not pay for lines that this slice has just read, unless other ranks have had the core since.
     """
-    in_place = is_in_place(state, plan)
-    touched = max(plan.input_bytes, plan.output_bytes) if in_place else plan.input_bytes + plan.output_bytes
-    if touched < plan.cold_bytes:
+    if size < LARGE_COPY_BYTES or not state.is_cold:
         memcpy(target, source, size)
     else:
-        just_read = in_place and plan.input_bytes >= plan.output_bytes and state.spins > 0
-        _copy_cold(target, source, size, 0 <= target - state.output < plan.output_bytes and not just_read)
+        call = call_at(state.call, 0)
+        just_read = call.in_place and call.input.size >= call.output.size and state.waiting.spins > 0
+        _copy_cold(target, source, size, is_result and not just_read)

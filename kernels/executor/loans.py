@@ -8,7 +8,7 @@ fold finishes the chunk, to write the result there, which saves the sender a cop
 from typing import Any
 
 from ringcoll.kernels.codegen.machine import compiled
-from ringcoll.kernels.executor.records import argument_at, header_at, header_of, is_in_place, operand_at
+from ringcoll.kernels.executor.records import argument_at, call_at, header_at, header_of, in_heap, operand_at
 from ringcoll.kernels.layouts.table import (
     LENDS_INPUT_FOR_RESULT,
     LENDS_INPUT_IF_APART,
@@ -20,11 +20,6 @@ from ringcoll.kernels.layouts.table import (
 
 
 @compiled
-def _in_heap(state: Any, address: int) -> bool:
-    return 0 <= address - state.heap < state.heap_bytes
-
-
-@compiled
 def _borrow(state: Any, plan: Any, table: Any, number: int, move: Any) -> int:
     """Point sources at the arrays that stand in for them. Returns how many it also added as targets."""
     added = 0
@@ -32,10 +27,10 @@ def _borrow(state: Any, plan: Any, table: Any, number: int, move: Any) -> int:
         lender = operand_at(table.operands, move.first_operand + index).lender
         note = 0 if lender == NO_REGION else header_at(header_of(plan, number, lender), 0).note
         if note:
-            argument_at(table.arguments, index).address = state.heap + abs(note) - 1
+            argument_at(plan.arguments, index).address = state.heap + abs(note) - 1
             state.borrowed = 1
         if note < 0:
-            argument_at(table.arguments, move.sources + move.targets + added).address = state.heap - note - 1
+            argument_at(plan.arguments, move.sources + move.targets + added).address = state.heap - note - 1
             added += 1
     return added
 
@@ -43,24 +38,22 @@ def _borrow(state: Any, plan: Any, table: Any, number: int, move: Any) -> int:
 @compiled
 def apply_loans(state: Any, plan: Any, table: Any, number: int, move: Any) -> int:
     """Rewrite a move's arguments. Returns its number of targets, of which the slot is the first."""
-    in_place = is_in_place(state, plan)
-    if move.loan == RECEIVES_IN_PLACE and in_place and _in_heap(state, state.input):
+    in_place = call_at(state.call, 0).in_place
+    if move.loan == RECEIVES_IN_PLACE and in_place and in_heap(state, state.input):
         return 0
     served = _borrow(state, plan, table, number, move)
     targets = move.targets + served
     if move.loan in (LENDS_NOTHING, RECEIVES_IN_PLACE):
         return targets
     header = header_at(header_of(plan, number, operand_at(table.operands, move.first_operand + move.sources).lender), 0)
-    address = argument_at(table.arguments, move.sources + 1 if move.loan == LENDS_OUTPUT else 0).address
-    if not _in_heap(state, address) or (move.loan == LENDS_INPUT_IF_APART and in_place):
+    address = argument_at(plan.arguments, move.sources + 1 if move.loan == LENDS_OUTPUT else 0).address
+    if not in_heap(state, address) or (move.loan == LENDS_INPUT_IF_APART and in_place):
         header.note = 0
         return targets
     header.note = address - state.heap + 1
     if move.loan == LENDS_INPUT_FOR_RESULT and in_place:
         header.note = -header.note
-    elif served < plan.divisor - 1:  # or every other rank has the result already
+    elif served < state.size - 1:  # or every other rank has the result already
         state.lent = 1
-    argument_at(table.arguments, move.sources).address = argument_at(
-        table.arguments, move.sources + targets - 1
-    ).address
+    argument_at(plan.arguments, move.sources).address = argument_at(plan.arguments, move.sources + targets - 1).address
     return targets - 1

@@ -1,61 +1,69 @@
-"""MPI point-to-point, from compiled code. MPI sees only staging memory, never the user's arrays."""
+"""MPI point-to-point, from compiled code. MPI sees only ringcoll's own memory, never the user's arrays."""
 
 from typing import Any
 
-from ringcoll.kernels.codegen.machine import C_INT, call, compiled, words
-from ringcoll.kernels.executor.records import header_of, region_at, request_at, stamp_of, transfer_at
-from ringcoll.kernels.layouts.shared import CONTROL_TAG, FIRST_DATA_TAG, HISTORY
+from ringcoll.kernels.codegen.machine import C_INT, address_of, call, compiled, remainder, words
+from ringcoll.kernels.executor.records import frame_index, header_of, region_at, request_at, stamp_of, transfer_at
+from ringcoll.kernels.layouts.shared import CONTROL_TAG, HISTORY
 
-# A rank that only sends makes every so many slices synchronous, so it cannot outrun its history.
+# A rank that may leave early makes every so many slices synchronous, so it cannot outrun its history.
 _RUN_AHEAD = HISTORY // 4
 _STATUS_OFFSET = 8
 
 
 @compiled
-def _request_address(plan: Any, table: Any, number: int, request: int) -> int:
-    return table.requests + 16 * ((number & plan.frame_mask) * table.request_count + request)
+def post(state: Any, function: int, address: int, size: int, peer: int, turn: int, request: Any) -> None:
+    """The tag depends on the calls so far, so ranks that disagree almost never match and truncate."""
+    mpi, tag = state.mpi, remainder((state.chain >> 8 & C_INT) + turn, CONTROL_TAG)
+    error = call(function, (address, size, mpi.byte_type, peer, tag, mpi.comm, address_of(request)))
+    request.pending = 1
+    if error:
+        mpi.error = error
 
 
 @compiled
-def _post(state: Any, plan: Any, table: Any, number: int, transfer: Any, function: int) -> None:
-    # The tag depends on the calls so far, so ranks that disagree almost never match and truncate.
-    index = (state.chain >> 8) + (number & plan.frame_mask) * table.tag_count + transfer.tag
-    tag = FIRST_DATA_TAG + index % state.tag_limit
+def sender(state: Any, plan: Any, number: int) -> int:
+    """The function with which to send this slice."""
+    return state.mpi.issend if plan.leaves_early and number & (_RUN_AHEAD - 1) == 0 and number else state.mpi.isend
+
+
+@compiled
+def request_of(plan: Any, table: Any, number: int, request: int) -> Any:
+    return request_at(plan.requests, frame_index(plan, number) * table.request_count + request)
+
+
+@compiled
+def _post_region(state: Any, plan: Any, table: Any, number: int, transfer: Any, function: int) -> None:
     address, size = header_of(plan, number, transfer.region), region_at(plan.regions, transfer.region).size
-    request = _request_address(plan, table, number, transfer.request)
-    error = call(function, (address, size, state.byte_type, transfer.peer, tag, state.comm, request))
-    request_at(request, 0).pending = 1
-    if error:
-        state.mpi_error = error
+    turn = frame_index(plan, number) * table.tag_count + transfer.tag
+    post(state, function, address, size, transfer.peer, turn, request_of(plan, table, number, transfer.request))
 
 
 @compiled
 def post_receives(state: Any, plan: Any, table: Any, number: int) -> None:
     for index in range(table.receive_count):
-        _post(state, plan, table, number, transfer_at(table.receives, index), state.irecv)
+        _post_region(state, plan, table, number, transfer_at(table.receives, index), state.mpi.irecv)
 
 
 @compiled
 def post_send(state: Any, plan: Any, table: Any, number: int, transfer: Any) -> None:
     words(header_of(plan, number, transfer.region))[0] = stamp_of(state, number)
-    synchronous = table.sends_only and number % _RUN_AHEAD == _RUN_AHEAD - 1
-    _post(state, plan, table, number, transfer, state.issend if synchronous else state.isend)
+    _post_region(state, plan, table, number, transfer, sender(state, plan, number))
 
 
 @compiled
-def is_complete(state: Any, plan: Any, table: Any, number: int, request: int) -> bool:
-    address = _request_address(plan, table, number, request)
-    record = request_at(address, 0)
-    if record.pending and not state.mpi_error:
-        state.mpi_error = call(state.test, (address, state.flag, state.flag + _STATUS_OFFSET))
-        if words(state.flag)[0] & C_INT and not state.mpi_error:
-            record.pending = 0
-    return not record.pending
+def is_complete(state: Any, request: Any) -> bool:
+    mpi = state.mpi
+    if request.pending and not mpi.error:
+        mpi.error = call(mpi.test, (address_of(request), mpi.flag, mpi.flag + _STATUS_OFFSET))
+        if words(mpi.flag)[0] & C_INT and not mpi.error:
+            request.pending = 0
+    return not request.pending
 
 
 @compiled
 def has_notice(state: Any) -> bool:
     """Whether a control message waits. Asking also lets MPI progress, the user's messages included."""
-    status = state.flag + _STATUS_OFFSET
-    error = call(state.iprobe, (state.any_source, CONTROL_TAG, state.comm, state.flag, status))
-    return error != 0 or words(state.flag)[0] & C_INT != 0
+    mpi = state.mpi
+    error = call(mpi.iprobe, (mpi.probe_source, mpi.probe_tag, mpi.comm, mpi.flag, mpi.flag + _STATUS_OFFSET))
+    return error != 0 or words(mpi.flag)[0] & C_INT != 0

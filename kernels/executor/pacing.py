@@ -12,7 +12,16 @@ the one before and pays its share of the latency, so the rounds add up to one pa
 from typing import Any
 
 from ringcoll.kernels.codegen.machine import compare_and_swap, compiled, load_acquire, now_ns, store_release, words
-from ringcoll.kernels.executor.records import header_at, header_of, hold_at, lane_at, step_at, transfer_at, wait_at
+from ringcoll.kernels.executor.records import (
+    frame_index,
+    header_at,
+    header_of,
+    hold_at,
+    lane_at,
+    step_at,
+    transfer_at,
+    wait_at,
+)
 from ringcoll.kernels.executor.steps import cursors_of, fire, is_ready, open_slice, payload_bytes
 from ringcoll.kernels.layouts.shared import DESK_BYTES, DESK_ROUND_ENDS
 from ringcoll.kernels.layouts.table import LANE
@@ -24,7 +33,7 @@ _FS_PER_NS = 1_000_000
 @compiled
 def _times_of(plan: Any, table: Any, number: int) -> Any:
     """When each step of a slice was due, for those that have fired."""
-    return words(table.times + 8 * (number & plan.frame_mask) * table.step_count)
+    return words(plan.times + 8 * frame_index(plan, number) * table.step_count)
 
 
 @compiled
@@ -35,16 +44,16 @@ def _round_end(desk: int, round_number: int) -> Any:
 
 @compiled
 def _start_round(state: Any, plan: Any, table: Any) -> bool:
-    if state.started == state.first_slice and state.entered_ns == 0:
-        state.entered_ns = state.clock_ns = now_ns()
-    start = state.clock_ns
+    if state.started == state.first_slice and state.pacing.entered_ns == 0:
+        state.pacing.entered_ns = state.pacing.clock_ns = now_ns()
+    start = state.pacing.clock_ns
     for index in range(state.desk_count):
         desk = state.desks + index * DESK_BYTES
         if load_acquire(desk) < state.started:
             return False
-        start = max(start, _round_end(desk, state.round)[0])
-    state.round += 1
-    state.round_start_ns = state.clock_ns = start
+        start = max(start, _round_end(desk, state.pacing.round)[0])
+    state.pacing.round += 1
+    state.pacing.round_start_ns = state.pacing.clock_ns = start
     for _ in range(plan.window):
         open_slice(state, plan, table)
     return True
@@ -69,7 +78,7 @@ def _due(state: Any, plan: Any, table: Any, number: int, lane: int) -> int:
     if row > bounds.first_step:
         due = times[row - 1]
     elif ahead < state.finished:
-        due = state.round_start_ns
+        due = state.pacing.round_start_ns
     else:
         due = _times_of(plan, table, ahead)[bounds.end_step - 1]
     step = step_at(table.steps, row)
@@ -96,14 +105,14 @@ def _book(state: Any, plan: Any, table: Any, number: int, step: Any, due: int) -
     size = payload_bytes(state, plan, table, number, step)
     for index in range(step.first_send, step.end_send):
         send = transfer_at(table.sends, index)
-        switching = send.switch_ns * plan.window // plan.slices
+        switching = send.switch_ns * plan.window // plan.binding.slices
         passed = due
         for position in range(send.first_hold, send.end_hold):
             hold = hold_at(table.holds, position)
-            duration = (switching + size * hold.fs_per_byte // _FS_PER_NS) * plan.slowdown
+            duration = (switching + size * hold.fs_per_byte // _FS_PER_NS) * plan.binding.slowdown
             passed = max(passed, _occupy(hold.clock, due, duration))
             words(hold.counter)[0] += size
-        arrival = passed + send.latency_ns * plan.slowdown * plan.window // plan.slices
+        arrival = passed + send.latency_ns * plan.binding.slowdown * plan.window // plan.binding.slices
         header_at(header_of(plan, number, send.region), 0).note = arrival
 
 
@@ -112,14 +121,14 @@ def _end_round(state: Any, plan: Any, table: Any) -> bool:
     for lane in range(table.lane_count):
         if lane_at(table.lanes, lane).front < state.started:
             return False
-    _round_end(state.desk, state.round)[0] = state.clock_ns
+    _round_end(state.desk, state.pacing.round)[0] = state.pacing.clock_ns
     state.finished = state.started
     store_release(state.desk, state.finished)
     if state.finished == state.end_slice:
         now = now_ns()
-        state.paced_ns += now - state.entered_ns
-        state.late_ns += now - state.clock_ns
-        state.entered_ns = 0
+        state.pacing.paced_ns += now - state.pacing.entered_ns
+        state.pacing.late_ns += now - state.pacing.clock_ns
+        state.pacing.entered_ns = 0
     return True
 
 
@@ -145,5 +154,5 @@ def paced_sweep(state: Any, plan: Any, table: Any) -> bool:
     fire(state, plan, table, first_number, cursors[first_lane])
     _times_of(plan, table, first_number)[cursors[first_lane]] = first
     cursors[first_lane] += 1
-    state.clock_ns = max(state.clock_ns, first)
+    state.pacing.clock_ns = max(state.pacing.clock_ns, first)
     return True

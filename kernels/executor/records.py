@@ -3,41 +3,54 @@
 from typing import Any
 
 from ringcoll.kernels.codegen.machine import compiled, rows
-from ringcoll.kernels.layouts.plan import Extent, Plan, Region
-from ringcoll.kernels.layouts.shared import Entry, Header
-from ringcoll.kernels.layouts.state import Argument, Event, Memo, Method, Request, State
-from ringcoll.kernels.layouts.table import Hold, Lane, Move, Operand, StepRow, Table, Transfer, Wait
+from ringcoll.kernels.layouts import call, plan, shared, state, table
 
-argument_at = rows(Argument)
-entry_at = rows(Entry)
-event_at = rows(Event)
-extent_at = rows(Extent)
-header_at = rows(Header)
-hold_at = rows(Hold)
-lane_at = rows(Lane)
-memo_at = rows(Memo)
-method_at = rows(Method)
-move_at = rows(Move)
-operand_at = rows(Operand)
-plan_at = rows(Plan)
-region_at = rows(Region)
-request_at = rows(Request)
-state_at = rows(State)
-step_at = rows(StepRow)
-table_at = rows(Table)
-transfer_at = rows(Transfer)
-wait_at = rows(Wait)
+argument_at = rows(plan.Argument)
+axis_at = rows(call.Axis)
+call_at = rows(call.Call)
+chunk_at = rows(table.Chunk)
+courier_at = rows(plan.Courier)
+element_at = rows(call.Element)
+entry_at = rows(shared.Entry)
+event_at = rows(state.Event)
+extent_at = rows(plan.Extent)
+header_at = rows(shared.Header)
+hold_at = rows(table.Hold)
+host_at = rows(table.HostRow)
+lane_at = rows(table.Lane)
+located_at = rows(plan.Located)
+move_at = rows(table.Move)
+operand_at = rows(table.Operand)
+parcel_at = rows(shared.Parcel)
+plan_at = rows(plan.Plan)
+region_at = rows(plan.RegionRow)
+request_at = rows(plan.Request)
+ring_at = rows(shared.Ring)
+run_at = rows(call.Run)
+slot_at = rows(table.SlotRow)
+state_at = rows(state.State)
+step_at = rows(table.StepRow)
+stream_at = rows(plan.Stream)
+strides_at = rows(call.Strides)
+table_at = rows(table.Table)
+transfer_at = rows(table.Transfer)
+wait_at = rows(table.Wait)
 
 
 @compiled
-def frame_of(plan: Any, number: int) -> int:
+def frame_of(pool: Any, number: int) -> int:
     """The address of the staging memory of the slice with this number."""
-    return plan.frames + (number & plan.frame_mask) * plan.frame_bytes
+    return pool.frames + (number & pool.frame_mask) * pool.frame_bytes
+
+
+@compiled
+def frame_index(plan: Any, number: int) -> int:
+    return number & plan.binding.pool.frame_mask
 
 
 @compiled
 def header_of(plan: Any, number: int, region: int) -> int:
-    return frame_of(plan, number) + region_at(plan.regions, region).offset
+    return frame_of(plan.binding.pool, number) + region_at(plan.regions, region).offset
 
 
 @compiled
@@ -46,5 +59,5 @@ def stamp_of(state: Any, number: int) -> int:
 
 
 @compiled
-def is_in_place(state: Any, plan: Any) -> bool:
-    return state.output - state.input == plan.alias_offset
+def in_heap(state: Any, address: int) -> bool:
+    return 0 <= address - state.heap < state.heap_bytes

@@ -2,33 +2,27 @@
 
 from typing import Any
 
-from ringcoll.kernels.codegen.machine import call, compiled, load_acquire, now_ns, store_release, words
-from ringcoll.kernels.executor.copies import copy_large
-from ringcoll.kernels.executor.loans import apply_loans
-from ringcoll.kernels.executor.messages import is_complete, post_receives, post_send
+from ringcoll.kernels.codegen.machine import compiled, load_acquire, now_ns, store_release, words
+from ringcoll.kernels.executor.messages import is_complete, post_receives, post_send, request_of
+from ringcoll.kernels.executor.moves import elements_of, run_move
 from ringcoll.kernels.executor.records import (
-    argument_at,
     event_at,
-    extent_at,
-    frame_of,
+    frame_index,
     header_of,
     lane_at,
     move_at,
-    operand_at,
     stamp_of,
     step_at,
     transfer_at,
     wait_at,
 )
-from ringcoll.kernels.layouts.table import FLAG, FRAME, INPUT, LANE, NO_REQUEST
-
-_LARGE_COPY_BYTES = 8 << 10  # from here the C library wins, as it need not fetch the lines that it overwrites
+from ringcoll.kernels.layouts.table import FLAG, LANE, NO_REQUEST
 
 
 @compiled
 def cursors_of(plan: Any, table: Any, number: int) -> Any:
     """The next step of each lane, for the slice with this number."""
-    return words(table.cursors + 8 * (number & plan.frame_mask) * table.lane_count)
+    return words(plan.cursors + 8 * frame_index(plan, number) * table.lane_count)
 
 
 @compiled
@@ -47,46 +41,11 @@ def is_ready(state: Any, plan: Any, table: Any, number: int, step: Any) -> bool:
         if wait.kind == LANE:
             if cursors_of(plan, table, number)[wait.index] <= wait.mark:
                 return False
-        elif wait.kind != FLAG and not is_complete(state, plan, table, number, wait.mark):  # noqa: SIM114
+        elif wait.kind != FLAG and not is_complete(state, request_of(plan, table, number, wait.mark)):  # noqa: SIM114
             return False
         elif load_acquire(header_of(plan, number, wait.index)) != stamp_of(state, number):
             return False
     return True
-
-
-@compiled
-def _elements(state: Any, plan: Any, number: int, move: Any) -> tuple[int, int]:
-    """Where this slice starts in a move's chunk, and how many elements it has."""
-    extent = extent_at(plan.extents, move.extent)
-    start = (number - state.first_slice) * extent.piece
-    return start, max(0, min(extent.piece, extent.length - start))
-
-
-@compiled
-def _run_move(state: Any, plan: Any, table: Any, number: int, move: Any) -> None:
-    start, count = _elements(state, plan, number, move)
-    if count == 0 or move.targets == 0:
-        return
-    for index in range(move.sources + move.targets):
-        operand = operand_at(table.operands, move.first_operand + index)
-        if operand.base == FRAME:
-            base = frame_of(plan, number)
-        else:
-            base = (state.input if operand.base == INPUT else state.output) + start * plan.item_bytes
-        argument = argument_at(table.arguments, index)
-        argument.address = base + words(plan.offsets)[operand.place]
-        argument.widening = operand.widening
-    targets = apply_loans(state, plan, table, number, move) if plan.lends and state.heap else move.targets
-    if targets == 0:
-        return
-    source, target = argument_at(table.arguments, 0).address, argument_at(table.arguments, 1).address
-    size = count * plan.item_bytes << move.widening
-    if move.sources > 1 or move.finishes:
-        call(plan.fold, (table.arguments, move.sources, targets, count, move.finishes * plan.divisor))
-    elif targets > 1 or (size < _LARGE_COPY_BYTES and source != target):
-        call(state.copy, (table.arguments, 1, targets, size, 0))
-    elif source != target:
-        copy_large(state, plan, target, source, size)
 
 
 @compiled
@@ -106,7 +65,7 @@ def payload_bytes(state: Any, plan: Any, table: Any, number: int, step: Any) -> 
     size = 0
     for index in range(step.first_move, step.end_move):
         move = move_at(table.moves, index)
-        size += _elements(state, plan, number, move)[1] * plan.item_bytes << move.widening
+        size += elements_of(state, plan, number, move)[1] * plan.item_bytes << move.widening
     return size
 
 
@@ -119,7 +78,7 @@ def fire(state: Any, plan: Any, table: Any, number: int, row: int) -> None:
     if step.relays:
         _send(state, plan, table, number, step)
     for index in range(step.first_move, step.end_move):
-        _run_move(state, plan, table, number, move_at(table.moves, index))
+        run_move(state, plan, table, number, move_at(table.moves, index))
     if step.first_send < step.end_send:
         if not step.relays:
             _send(state, plan, table, number, step)

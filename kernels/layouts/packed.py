@@ -26,7 +26,7 @@ def blank(kind: type[Record] | type[ctypes.c_int64], count: int) -> bytes:
     return bytes(ctypes.sizeof(kind) * count)
 
 
-def pack(kind: type[Packed], **fields: int | bytes) -> Packed:
+def pack(kind: type[Packed], **fields: int | bytes | Record) -> Packed:
     """A field that is given as bytes gets their address. The record keeps them alive."""
     content, offsets = bytearray(ctypes.sizeof(kind)), {}
     for name, value in fields.items():
@@ -38,3 +38,7 @@ def pack(kind: type[Packed], **fields: int | bytes) -> Packed:
     for name, value in fields.items():
         setattr(record, name, ctypes.addressof(record) + offsets[name] if name in offsets else value)
     return record
+
+
+def words_at(address: int, count: int) -> list[int]:
+    return list((ctypes.c_int64 * count).from_address(address))

@@ -8,8 +8,8 @@ CACHE_LINE_BYTES = 64
 LINE_BYTES = 2 * CACHE_LINE_BYTES  # between words that different ranks write: processors fetch cache lines in pairs
 HISTORY = 64  # calls that a rank remembers; more than a rank that only sends can run ahead
 # Open MPI sends the messages of MPI_Comm_create_group as ordinary ones, so that call needs a tag of its own.
-CONTROL_TAG, REGROUP_TAG, CREATE_TAG, FIRST_DATA_TAG = range(4)
-SIGNATURE_WORDS = 14
+CONTROL_TAG, REGROUP_TAG, CREATE_TAG, UNUSED_TAG = range(32_760, 32_764)  # data takes the tags below these
+SIGNATURE_WORDS = 16  # the first three are the count, a hash of the blocks' lengths, and one of the steps
 
 
 class Header(Record):
@@ -25,6 +25,36 @@ class Header(Record):
     note: int  # on emulated links, the time of arrival; otherwise, see loans.py
 
 
+class Parcel(Record):
+    """Stands before a block of a stream. Its stamp is a header's. A short block follows at once, and others a `Ring`.
+
+    A rank's checksum is the XOR of a hash of every count that it sends or expects. So all ranks' checksums cancel
+    if the counts meet, and each rank learns that about pairs that it is no part of.
+    """
+
+    stamp: int
+    size: int
+    checksum: int
+    claims: int  # OPEN if the rank takes any counts, and CONSTRAINED if some would not fit
+
+
+class Ring(Record):
+    """Where a longer block passes. Each reader's receipt, a line further on, counts the bytes that it has taken.
+
+    `written` and the receipts are stored with release order after the bytes are copied, and loaded with acquire order.
+    """
+
+    start: int  # from the start of the host's memory
+    room: int  # or LENT, where `start` is the block's own place in the heap
+    written: int
+
+
+OPEN, CONSTRAINED = 1, 2
+LENT = -1
+PARCEL_BYTES = ctypes.sizeof(Parcel)
+SHORT_BLOCK_BYTES = LINE_BYTES - PARCEL_BYTES
+
+
 class Entry(Record):
     """One call in a rank's history. Its signature follows. `call` is zero while it is rewritten."""
 
@@ -38,6 +68,7 @@ ENTRY_BYTES = ctypes.sizeof(Entry) + 8 * SIGNATURE_WORDS
 # The count is stored with release order after the rank's last read of a frame, and loaded with
 # acquire order before another rank writes that frame again.
 DESK_ROUND_ENDS = 8
+DESK_CLOSED = 24  # set when the rank will never touch this memory again
 DESK_HISTORY = LINE_BYTES
 DESK_STATUS = DESK_HISTORY + HISTORY * ENTRY_BYTES
 STATUS_BYTES = 2048

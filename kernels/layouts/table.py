@@ -76,6 +76,25 @@ class Hold(Record):
     counter: int  # the address of the bytes that this rank has sent over it
 
 
+class Chunk(Record):
+    """Its ends are fractions of its block's length, as the bits of doubles."""
+
+    block: int
+    start: int
+    stop: int
+
+
+class SlotRow(Record):
+    host: int
+    extent: int  # the chunk whose length it has. Where blocks change places, each source rank has its own extents
+    widening: int
+
+
+class HostRow(Record):
+    ranks: int
+    regions: int
+
+
 class Table(Record):
     lanes: int
     lane_count: int
@@ -90,9 +109,14 @@ class Table(Record):
     receive_count: int
     request_count: int
     tag_count: int
-    sends_only: int  # the rank may finish before it has heard from every other
-    # Working memory, with a row for each slice in flight.
-    cursors: int
-    times: int
-    requests: int
-    arguments: int
+    # For the binder. It sees every host's slots, so that all hosts come to the same slicing.
+    chunks: int
+    chunk_count: int
+    blocked: int
+    transposes: int
+    slots: int  # this host's come first, region by region
+    slot_count: int
+    region_ends: int  # for each of this host's regions, the slot after its last
+    region_count: int
+    hosts: int
+    host_count: int

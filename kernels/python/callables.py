@@ -1,25 +1,22 @@
-"""Makes Python callables of the functions in `entries.py`."""
+"""Makes Python callables of the compiled entries."""
 
 import ctypes
 import inspect
 import sys
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any
 
-from ringcoll.errors import RingcollError
 from ringcoll.kernels.cache import address_of
-from ringcoll.kernels.layouts.state import METHODS, Method
+from ringcoll.kernels.layouts.python import METHODS, Method
 
 _METH_KEYWORDS, _METH_FASTCALL = 0x2, 0x80
 
 _numbers = count()
-_permanent: list[object] = []  # what built-ins point to
 
 
 class _MethodDefinition(ctypes.Structure):
-    """CPython's PyMethodDef."""
+    """CPython's PyMethodDef, which is part of its stable ABI."""
 
     _fields_ = (
         ("name", ctypes.c_char_p),
@@ -29,33 +26,41 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
+def forever(value: Any) -> int:
+    """The address of an object that is now never freed, not even while the interpreter shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+    return id(value)
+
+
+def lasting_words(values: Sequence[int]) -> int:
+    array = (ctypes.c_int64 * len(values))(*values)
+    forever(array)
+    return ctypes.addressof(array)
+
+
+def object_at(address: int) -> Any:
+    return ctypes.cast(address, ctypes.py_object).value
+
+
 def _construct(name: str, *arguments: int | None) -> Any:
-    if object.__basicsize__ != 16:  # the entries read object headers, and count on the interpreter's lock
-        raise RingcollError("ringcoll needs a standard 64-bit build of CPython, not a free-threaded or 32-bit one")
     prototype = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * len(arguments))
     return prototype((name, ctypes.pythonapi))(*arguments)
 
 
-@cache
-def _definition(symbol: str) -> _MethodDefinition:
-    definition = _MethodDefinition(symbol.encode(), address_of(symbol), _METH_FASTCALL, None)
-    _permanent.append(definition)  # the cache keeps only one, if two threads get here
-    return definition
+def _define(name: str, documentation: str, record: Method) -> int:
+    number = next(_numbers)
+    assert number < METHODS
+    ctypes.memmove(address_of(f"method_{number}_record"), bytes(record), ctypes.sizeof(record))
+    address, flags = address_of(f"method_{number}"), _METH_FASTCALL | _METH_KEYWORDS
+    definition = _MethodDefinition(name.encode(), address, flags, documentation.encode())
+    forever(definition)
+    return ctypes.addressof(definition)
 
 
-def entry(symbol: str, state_address: int) -> Callable[..., Any]:
-    """A built-in function that is bound to one state."""
-    return _construct("PyCFunction_NewEx", ctypes.addressof(_definition(symbol)), id(state_address), None)
-
-
-def _documentation(function: Callable[..., Any]) -> str:
-    """In the form that gives a built-in its signature, which can hold only literals."""
-    _, *parameters = (
-        each.replace(annotation=each.empty, default=each.default if _is_literal(each.default) else ...)
-        for each in inspect.signature(function).parameters.values()
-    )
-    listed = str(inspect.Signature(parameters))[1:].replace("=Ellipsis", "=...")
-    return f"{function.__name__}($self, {listed}\n--\n\n{inspect.getdoc(function) or ''}"
+def compiled_function(entry: str, kind: int = 0) -> Callable[..., Any]:
+    """It checks nothing about its arguments."""
+    record = Method(address_of(entry), kind, 0, 0, 0, 0, 0, 0)
+    return _construct("PyCFunction_NewEx", _define(entry, "", record), None, None)
 
 
 def _is_literal(default: object) -> bool:
@@ -63,14 +68,35 @@ def _is_literal(default: object) -> bool:
 
 
 def compiled_method(
-    kind: type, function: Callable[..., Any], learner: Callable[..., Any], buffers: tuple[str, ...], positional: int
+    owner: type,
+    function: Callable[..., Any],
+    entry: str,
+    kind: int,
+    place_of: Callable[[str], int | None] = lambda name: None,
+    **fields: int,
 ) -> Any:
-    """A method for a class whose one slot holds the state. `Method` describes the arguments."""
-    number, names = next(_numbers), [sys.intern(name) for name in buffers]
-    assert kind.__base__ and number < METHODS
-    record = Method(kind.__base__.__basicsize__, id(function), id(learner), positional, *map(id, names))
-    ctypes.memmove(address_of(f"method_{number}_record"), bytes(record), ctypes.sizeof(record))
-    address, flags = address_of(f"method_{number}"), _METH_FASTCALL | _METH_KEYWORDS
-    definition = _MethodDefinition(function.__name__.encode(), address, flags, _documentation(function).encode())
-    _permanent.extend([definition, function, learner, names])
-    return _construct("PyDescr_NewMethod", id(kind), ctypes.addressof(definition))
+    """A method of `owner` that has the name, signature and documentation of `function`, and runs `entry` instead.
+
+    The entry finds each argument at the place that `place_of` gives for its parameter.
+    """
+    parameters = list(inspect.signature(function).parameters.values())
+    is_bound = inspect.ismethod(function)
+    parameters = parameters[0 if is_bound else 1 :]
+    placed = [(each, place) for each in parameters if (place := place_of(each.name)) is not None]
+    record = Method(
+        address_of(entry),
+        kind,
+        function=forever(function.__func__ if is_bound else function),  # type: ignore[attr-defined]
+        names=lasting_words([forever(sys.intern(each.name)) for each, _ in placed]),
+        places=lasting_words([place for _, place in placed]),
+        parameter_count=len(placed),
+        positional_count=sum(each.kind is each.POSITIONAL_OR_KEYWORD for each, _ in placed),
+        required=sum(1 << place for each, place in placed if each.default is each.empty),
+        **fields,
+    )
+    # A built-in's signature is the first line of its documentation, and can hold only literals.
+    plain = [p.replace(annotation=p.empty, default=p.default if _is_literal(p.default) else ...) for p in parameters]
+    listed = str(inspect.Signature(plain))[1:].replace("=Ellipsis", "=...")
+    documentation = f"{function.__name__}($self, {listed}\n--\n\n{function.__doc__ or ''}"
+    maker = "PyDescr_NewClassMethod" if is_bound else "PyDescr_NewMethod"
+    return _construct(maker, id(owner), _define(function.__name__, documentation, record))

@@ -1,134 +1,121 @@
-"""The functions that Python calls.
+"""The functions that Python calls in place of `Communicator`'s and `Handle`'s methods.
 
-`method` stands in for a Python method. It reads its arguments where they lie, and if an earlier call with
-the same key left a memo, it runs that plan. So a repeated call costs no Python frame and no argument checks.
+Each takes its `Method`, the object that it is called on, and a vectorcall's arguments.
 """
 
 from typing import Any
 
-from ringcoll.kernels.codegen.machine import compiled, words
-from ringcoll.kernels.executor.records import memo_at, method_at, plan_at, state_at
-from ringcoll.kernels.executor.sweep import begin, drive, spin
-from ringcoll.kernels.layouts.state import FIRST, FRESH, MEMO_SETS, MEMO_WAYS, NO_ARRAY, SECOND
-from ringcoll.kernels.python.keys import key_of
+from ringcoll.kernels.codegen.machine import compiled, free, stack_words, words
+from ringcoll.kernels.executor.records import state_at
+from ringcoll.kernels.layouts.call import EXCLUSIVE_SCAN
+from ringcoll.kernels.layouts.python import ALGORITHM, ASYNC_OP, EXCLUSIVE, OTHER_THREAD, PARAMETERS
+from ringcoll.kernels.layouts.state import ATTEND, DRAIN, IS_COMPLETED, RELEASE, WAKE
+from ringcoll.kernels.python.checks import check_call
+from ringcoll.kernels.python.jobs import find_plan, new_job, refuse, release_job
 from ringcoll.kernels.python.objects import (
-    acquire_interpreter,
-    as_address,
-    bind,
+    allocate,
+    as_word,
+    bind_arguments,
     call_alone,
-    call_with,
-    data_of,
+    call_on,
+    clear_error,
     drop,
     from_word,
-    keep,
-    release_interpreter,
+    hash_of,
+    interpreter,
+    job_at,
+    kept,
+    method_at,
+    raise_error,
+    set_slot,
+    this_thread,
+    truth_of,
 )
+from ringcoll.kernels.python.queue import FAILS, STAYS, attend, finish, poke, run_later, run_now, wake
+
+_PLACES = len(PARAMETERS)
 
 
 @compiled
-def _answer(state: Any, value: bool) -> int:
-    result = state.true if value else state.false
-    keep(result)
-    return result
+def may_start(state: Any, job: Any, is_synchronous: bool) -> bool:
+    """Find the plan of a checked call. Returns False with an exception set."""
+    if state.ended:
+        drop(call_alone(state.hooks.check_usable))
+        return False
+    if is_synchronous and state.queue.caller and state.queue.caller != this_thread():
+        return refuse(state, job, OTHER_THREAD, 0, 0)
+    return find_plan(state, job.call)
 
 
 @compiled
-def _drive_unlocked(state: Any) -> bool:
-    thread = release_interpreter()
-    done = drive(state)
-    acquire_interpreter(thread)
-    return done
+def _with_handle(state: Any, job: Any, owner: int) -> int:
+    python = interpreter()
+    handle = allocate(python.handle_type, 0)
+    if not handle:
+        release_job(state, job)
+        return 0
+    set_slot(handle, python.handle_owner, kept(owner))
+    set_slot(handle, python.handle_ticket, from_word(state.queue.submitted + 1))
+    job.handle, job.owner, job.result = kept(handle), kept(owner), job.result or (0 if job.makes else kept(python.none))
+    run_later(state, job)
+    return handle
 
 
 @compiled
-def _run(state: Any, plan: int, source: int, target: int) -> bool:
-    """Run a whole call. Returns False with the supervisor's exception set if it fails.
-
-    `busy` changes only under the interpreter's lock, which is what keeps a second thread out.
-    """
-    state.busy = 1
-    done = begin(state, plan, source, target) and ((plan_at(plan, 0).brief and spin(state)) or _drive_unlocked(state))
-    if not done:
-        outcome = call_alone(state.supervisor)
-        drop(outcome)
-        done = outcome != 0
-        state.ended |= not done
-    state.busy = 0
-    return done
+def _state_of(communicator: int) -> Any:
+    return state_at(as_word(words(communicator + interpreter().state_offset)[0]), 0)
 
 
-@compiled
-def _pick(which: int, first: int, second: int, fresh: int) -> int:
-    return first if which == FIRST else second if which == SECOND else fresh
-
-
-@compiled
-def _repeat(state: Any, memo: Any, first: int, second: int) -> int:
-    if memo.result == FRESH:
-        state.busy = 1  # allocating may let another thread run
-        result = call_alone(memo.allocate)
-        state.busy = 0
-        if not result:
-            return 0
-    else:
-        result = _pick(memo.result, first, second, state.none)
-        keep(result)
-    source = 0 if memo.source == NO_ARRAY else data_of(_pick(memo.source, first, second, result)) + memo.source_offset
-    target = 0 if memo.target == NO_ARRAY else data_of(_pick(memo.target, first, second, result)) + memo.target_offset
-    counter = words(memo.counter)
-    if _run(state, memo.plan, source, target):
-        counter[0] += 1
+def collective(record: int, owner: int, vector: int, count: int, names: int) -> int:
+    python, method, values = interpreter(), method_at(record, 0), stack_words(_PLACES)
+    if not (bind_arguments(method, vector, count, names, values) and words(owner + python.state_offset)[0]):
+        return call_on(method.function, owner, vector, count, names)  # which raises
+    algorithm, mode = words(values)[ALGORITHM], words(values)[ASYNC_OP]
+    state, is_async, is_exclusive = _state_of(owner), truth_of(mode), truth_of(words(values)[EXCLUSIVE])
+    address = new_job(state, EXCLUSIVE_SCAN if is_exclusive else method.kind) if is_async | is_exclusive <= 1 else 0
+    if not address:
+        return 0
+    job = job_at(address, 0)
+    job.values, job.call.name = values, method.variant or job.call.kind
+    if algorithm and algorithm != python.auto:
+        job.call.algorithm, job.call.algorithm_hash = kept(algorithm), hash_of(algorithm)
+        if job.call.algorithm_hash == -1:  # the planner says what an algorithm must be
+            clear_error()
+    if not (check_call(state, job) and may_start(state, job, not is_async)):
+        release_job(state, job)
+        return 0
+    if mode == python.plan_only:
+        result = kept(job.result or python.none)
+        release_job(state, job)
         return result
-    drop(result)
-    return 0
+    return _with_handle(state, job, owner) if is_async else run_now(state, job, FAILS)
 
 
-@compiled
-def _bind_new(function: int, value: int) -> int:
-    """Takes over both references. Null, which carries an exception, is passed on."""
-    bound = bind(function, value) if function and value else 0
-    drop(function)
-    drop(value)
-    return bound
+def handle_method(record: int, handle: int, vector: int, count: int, names: int) -> int:
+    python, method = interpreter(), method_at(record, 0)
+    if count or names or not words(handle + python.handle_owner)[0]:
+        return call_on(method.function, handle, vector, count, names)
+    state = _state_of(words(handle + python.handle_owner)[0])
+    ticket = as_word(words(handle + python.handle_ticket)[0])
+    is_over = words(handle + python.handle_result)[0] != 0 or words(handle + python.handle_error)[0] != 0
+    if method.kind == IS_COMPLETED:
+        if not is_over:
+            poke(state)
+        return kept(python.true if is_over or state.queue.retired >= ticket else python.false)
+    raised = 0 if is_over else finish(state, ticket, STAYS)
+    error = raised or kept(words(handle + python.handle_error)[0])
+    return raise_error(error) if error else kept(words(handle + python.handle_result)[0])
 
 
-def method(record: int, owner: int, vector: int, count: int, names: int) -> int:
-    """Call a `Method` of `owner`: by its memo, else through Python, which may leave one."""
-    own = method_at(record, 0)
-    view, key = words(owner + own.state_offset)[0], 0
-    if view:
-        state = state_at(data_of(view), 0)
-        if not (state.gate or state.busy or state.ended):
-            key, first, second = key_of(state, own, vector, count, names)
-            for way in range(MEMO_WAYS if key else 0):
-                memo = memo_at(state.memos, (key & (MEMO_SETS - 1)) * MEMO_WAYS + way)
-                if memo.key == key:
-                    if memo.plan:
-                        return _repeat(state, memo, first, second)
-                    key = 0  # known to need Python, so there is nothing to learn
-                    break
-    function = own.learner if key else own.function
-    keep(function)
-    keep(owner)
-    bound = _bind_new(_bind_new(function, from_word(key)) if key else function, owner)
-    result = call_with(bound, vector, count, names) if bound else 0
-    drop(bound)
-    return result
-
-
-def run(owner: int, vector: int, count: int) -> int:
-    """Run `(plan's address, input, output)`, all checked by the caller. Returns False if no call may start."""
-    state, arguments = state_at(as_address(owner), 0), words(vector)
-    if state.busy or state.ended:
-        return _answer(state, False)
-    done = _run(state, as_address(arguments[0]), data_of(arguments[1]), data_of(arguments[2]))
-    return _answer(state, True) if done else 0
-
-
-def resume(owner: int, vector: int, count: int) -> int:
-    """Go on with a stalled call for a while. Returns whether it is done."""
-    state = state_at(as_address(owner), 0)
-    return _answer(state, _drive_unlocked(state))
-
-
-ENTRIES = (method, run, resume)
+def queue_command(record: int, owner: int, vector: int, count: int, names: int) -> int:
+    """Takes the address of a state."""
+    state, kind = state_at(as_word(words(vector)[0]), 0), method_at(record, 0).kind
+    raised = finish(state, state.queue.submitted, STAYS) if kind == DRAIN else 0
+    if kind == ATTEND:
+        attend(state)
+    elif kind == WAKE:
+        wake(state)
+    while kind == RELEASE and state.queue.spare:
+        job, state.queue.spare = state.queue.spare, job_at(state.queue.spare, 0).next
+        free(job)
+    return raise_error(raised) if raised else kept(interpreter().none)

@@ -1,17 +1,12 @@
-"""Users' arrays and operations, checked and put in the form that the executor takes."""
+"""The arrays that compiled code cannot read by itself, as NumPy arrays."""
 
 import sys
-from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from ringcoll.kernels.operations import OPERATIONS, TYPES, operations_of
-from ringcoll.runtime.team.mpi import MPI
-
 _DLPACK_CPU_DEVICES = (1, 3)  # ordinary and pinned memory
-_MPI_OPERATIONS = {getattr(MPI, name.upper()).handle: name for name in OPERATIONS if name != "avg"}
 
 
 def view_of(array: Any, name: str) -> np.ndarray:
@@ -59,63 +54,11 @@ def view_of_tensor(tensor: Any) -> np.ndarray:
     return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
 
 
-@lru_cache(maxsize=64)
-def type_name(dtype: np.dtype) -> str:
-    if dtype.name not in TYPES:
-        raise TypeError(f"arrays of {dtype} are not supported; pass a NumPy array of {', '.join(TYPES)}")
-    return dtype.name
-
-
 def element_type(dtype: Any) -> np.dtype:
-    """A supported type, from anything that NumPy takes for one."""
-    if isinstance(dtype, str) and dtype == "bfloat16":
+    """A type that collectives take, from anything that NumPy takes for one."""
+    if isinstance(dtype, str) and dtype.startswith(("bfloat", "float8")):
         import ml_dtypes  # noqa: F401  (gives NumPy the name)
-    type_name(np.dtype(dtype))
-    return np.dtype(dtype)
-
-
-def operation_name(op: Any, element: str) -> str:
-    name = _MPI_OPERATIONS.get(op.handle) if isinstance(op, MPI.Op) else op
-    if not isinstance(name, str):
-        raise TypeError(f"op must be one of {', '.join(OPERATIONS)}, or mpi4py's constant for it, not {op!r}")
-    if name not in OPERATIONS:
-        raise ValueError(f"unknown op {name!r}; use one of {', '.join(OPERATIONS)}")
-    if name not in operations_of(element):
-        raise TypeError(f"op {name!r} does not apply to {element}; use one of {', '.join(operations_of(element))}")
-    return name
-
-
-def require_writable(array: np.ndarray, name: str) -> None:
-    if not array.flags.writeable:
-        raise ValueError(f"{name} is read-only, and the result would be written to it; pass a writable array")
-
-
-def checked_output(out: Any, shape: tuple[int, ...], like: np.ndarray) -> np.ndarray:
-    view = view_of(out, "out")
-    if type_name(view.dtype) != type_name(like.dtype):
-        raise TypeError(f"out has type {view.dtype}, but x has {like.dtype}")
-    if view.shape != shape:
-        raise ValueError(f"out has shape {view.shape}, but the result has {shape}")
-    require_writable(view, "out")
-    return view
-
-
-def is_same_view(a: np.ndarray, b: np.ndarray) -> bool:
-    same_steps = all(length == 1 or s == t for length, s, t in zip(a.shape, a.strides, b.strides))
-    return a.shape == b.shape and a.dtype == b.dtype and same_steps and a.ctypes.data == b.ctypes.data
-
-
-def overlaps(a: np.ndarray, b: np.ndarray) -> bool:
-    try:
-        return np.shares_memory(a, b, max_work=100_000)  # type: ignore[arg-type]
-    except np.exceptions.TooHardError:
-        return True
-
-
-def is_plain(array: np.ndarray) -> bool:
-    """Whether the executor can use the array where it lies."""
-    return array.flags.c_contiguous and array.dtype.isnative
-
-
-def plain_like(array: np.ndarray) -> np.ndarray:
-    return np.empty(array.shape, array.dtype.newbyteorder("=") if not array.dtype.isnative else array.dtype)
+    element = np.dtype(dtype)
+    if element.hasobject:
+        raise TypeError(f"arrays of {element} are not supported; pass a NumPy array of numbers, text or records")
+    return element

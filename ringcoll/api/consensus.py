@@ -2,7 +2,10 @@
 
 from ringcoll.api.settings import Settings
 from ringcoll.errors import TopologyError
+from ringcoll.kernels.target import processor
+from ringcoll.runtime.engine import Engine
 from ringcoll.runtime.team.members import Team
+from ringcoll.selection import Selector, Shape
 from ringcoll.selection.tuning import Tuning, read_tuning
 from ringcoll.topology import Topology
 from ringcoll.topology.loading import load_topology
@@ -48,3 +51,11 @@ def agreed_tuning(team: Team, settings: Settings) -> Tuning | None:
         values = {rank: f"table {variants.index(view) + 1}" if view else "none" for rank, view in enumerate(views)}
         raise team.disagreement("Communicator()", "the tuning table in RINGCOLL_TUNING", values)
     return views[0]
+
+
+def selector_for(engine: Engine, topology: Topology, tuning: Tuning | None) -> Selector:
+    """Collective if there is a tuning table, which is used only if it was made on a machine like every rank's."""
+    team = engine.team
+    shape = Shape(team.size, len(set(engine.memory.hosts)), max(team.crowding))
+    fits = tuning and all(team.share((tuning.shape, tuning.processor) == (shape, processor()[0])))
+    return Selector(topology, shape, tuning if fits else None)

@@ -1,104 +1,62 @@
-"""Takes a checked call to the executor: now, in the background, or bound for later."""
+"""Connects an engine's compiled entries to the Python that they call when they cannot go on alone."""
 
+import ctypes
 from collections.abc import Callable
-from functools import partial
-from typing import Any
 
-from ringcoll.algorithms.catalogue import Choice, applicable
-from ringcoll.api import arrays
-from ringcoll.api.calls import Call
-from ringcoll.runtime.binding import BoundPlan
+from ringcoll.api.refusals import refusal
+from ringcoll.kernels.layouts.plan import Plan
+from ringcoll.kernels.layouts.python import Job
+from ringcoll.kernels.layouts.state import Hooks
 from ringcoll.runtime.emulation import Emulation
 from ringcoll.runtime.engine import Engine
-from ringcoll.runtime.planner import Description, Planner
-from ringcoll.schedule import Schedule
-from ringcoll.schedule.collectives import COLLECTIVES
-from ringcoll.selection import Decision, Selector
-
-
-class Deferral:
-    """Passed as `async_op`, it asks for the call to be returned as a callable instead of run."""
-
-    def __init__(self, async_op: bool) -> None:
-        self.async_op = async_op
+from ringcoll.runtime.planner import Planner
+from ringcoll.selection import Selector
 
 
 class Dispatcher:
-    """`preferred` replaces "auto" in the collectives that it implements."""
+    """Compiled code borrows its hooks, so whoever can make a call must hold it. `word` makes a refusal's error."""
 
-    def __init__(self, engine: Engine, selector: Selector, emulation: Emulation | None, preferred: str) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        selector: Selector,
+        emulation: Emulation | None,
+        preferred: str,
+        word: Callable[[Job, int, int], Exception] = refusal,
+    ) -> None:
+        self.engine, self.address = engine, ctypes.addressof(engine.state)
+        self.planner = Planner(engine, selector, emulation, preferred)
+        self._clock = _Clock(engine, emulation)
+
+        def refuse(job: int) -> None:
+            raise word(Job.from_address(job), engine.team.rank, engine.team.size)
+
+        self._hooks = {
+            "plan": self.planner.plan,  # for a call that has none
+            "look": engine.watch.look,  # into a call that has stalled
+            "fail": engine.fail,
+            "refuse": refuse,
+            "check_usable": engine.check_usable,
+            "start_thread": engine.background.start,
+            **({"observe": self._clock.observe} if emulation or engine.trace else {}),  # each call that ends
+        }
+        engine.state.hooks = Hooks(**{name: id(hook) for name, hook in self._hooks.items()})
+
+    @property
+    def time_scale(self) -> float:
+        return self._clock.scale
+
+
+class _Clock:
+    """Follows the calls of a communicator that traces them, or emulates a fabric."""
+
+    def __init__(self, engine: Engine, emulation: Emulation | None) -> None:
         self._engine, self._emulation = engine, emulation
-        self.watches_calls = bool(emulation or engine.trace)
-        self.planner = Planner(engine.team.rank, engine.memory, selector, engine.state.tag_limit, emulation)
-        self.time_scale = emulation.clocks.scale if emulation else 1.0
-        self._preferred = {name: preferred for name in COLLECTIVES if preferred in applicable(name, selector.topology)}
+        self.scale = emulation.clocks.scale if emulation else 1.0
 
-    def __call__(self, call: Call, algorithm: Choice = "auto", async_op: bool | Deferral = False) -> Any:
-        plan = self._plan(call, algorithm)
-        if isinstance(async_op, Deferral):
-            return self._bind(plan, call, async_op.async_op)
-        if async_op:
-            return self._submit(plan, call)
-        return self._run_in_turn(plan, call)
-
-    def after(self, first: Call, second: Callable[[Any], Call], algorithm: Choice, async_op: bool | Deferral) -> Any:
-        """Run a call that is known only from the result of another. In the background, both are one job."""
-        if isinstance(async_op, Deferral) or not async_op:
-            return self(second(self(first)), algorithm, async_op)
-        plan = self._plan(first, "auto")
-
-        def both() -> Any:
-            call = second(self._run(plan, first))
-            return self._run(self._plan(call, algorithm), call)
-
-        return self._engine.background.submit(both)
-
-    def _needs_no_python(self, call: Call) -> bool:
-        return not self.watches_calls and arrays.is_plain(call.source) and arrays.is_plain(call.target)
-
-    def _plan(self, call: Call, algorithm: Choice) -> BoundPlan:
-        self._engine.check_usable()
-        if not (isinstance(algorithm, str | Schedule | Decision) or callable(algorithm)):
-            raise TypeError(f"algorithm must be a name, a function or a loaded schedule, not {algorithm!r}")
-        if algorithm == "auto":
-            algorithm = self._preferred.get(call.name, algorithm)
-        dtype, shared = call.source.dtype, bool(self._engine.state.heap)
-        element = arrays.type_name(dtype)
-        return self.planner.plan(
-            Description(call.name, algorithm, element, dtype.itemsize, call.blocks, call.operation, call.root, shared)
-        )
-
-    def _bind(self, plan: BoundPlan, call: Call, async_op: bool) -> Callable[[], Any]:
-        if async_op:
-            return partial(self._submit, plan, call)
-        slow = partial(self._run_in_turn, plan, call)
-        if not self._needs_no_python(call):
-            return slow
-        background, run = self._engine.background, self._engine.try_run
-        address, source, target, result = plan.address, call.source, call.target, call.result
-        return lambda: slow() if background.pending or not run(address, source, target) else result
-
-    def _submit(self, plan: BoundPlan, call: Call) -> Any:
-        self._engine.check_usable()
-        return self._engine.background.submit(partial(self._run, plan, call))
-
-    def _run_in_turn(self, plan: BoundPlan, call: Call) -> Any:
-        if self._engine.background.pending:
-            self._engine.background.drain()
-        return self._run(plan, call)
-
-    def _run(self, plan: BoundPlan, call: Call) -> Any:
-        """Arrays that the executor cannot use where they lie go through contiguous copies."""
-        source, target = call.source, call.target
-        if not arrays.is_plain(source):
-            source = arrays.plain_like(source)
-            source[...] = call.source
-        if not arrays.is_plain(target):
-            target = source if call.source is target else arrays.plain_like(target)
-        self._engine.run(plan, source, target)
-        if target is not call.target and call.target.flags.writeable:  # a broadcast's root need not be
-            call.target[...] = target
-        if self._emulation:
-            self.time_scale = self._emulation.clocks.scale * plan.record.slowdown
+    def observe(self) -> None:
+        self._engine.record_call()
+        plan = Plan.from_address(self._engine.state.plan)
+        if self._emulation and plan.lane_window:
+            self.scale = self._emulation.clocks.scale * plan.binding.slowdown
             self._emulation.warn_if_behind(self._engine.state)
-        return call.result

@@ -1,6 +1,5 @@
 """Lowers one rank's part of a proved schedule to the executor's step table."""
 
-import ctypes
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
@@ -8,9 +7,8 @@ import numpy as np
 
 from ringcoll.compiler.loans import find_loans
 from ringcoll.compiler.staging import Slot, Staging
-from ringcoll.compiler.table import MAX_FRAMES, Footprint, StepTable
-from ringcoll.kernels.layouts.packed import blank, pack, rows
-from ringcoll.kernels.layouts.state import Argument, Request
+from ringcoll.compiler.table import StepTable
+from ringcoll.kernels.layouts.packed import pack, rows
 from ringcoll.kernels.layouts.table import (
     FLAG,
     FRAME,
@@ -24,6 +22,7 @@ from ringcoll.kernels.layouts.table import (
     OUTPUT,
     RECEIVES_IN_PLACE,
     Hold,
+    HostRow,
     Lane,
     Move,
     Operand,
@@ -33,7 +32,6 @@ from ringcoll.kernels.layouts.table import (
     Wait,
 )
 from ringcoll.schedule import Peer
-from ringcoll.schedule.collectives import Spot
 from ringcoll.schedule.dataflow import NONE
 from ringcoll.schedule.verify import Value, Version
 
@@ -64,7 +62,7 @@ class _Lowering:
         self._stores: dict[Version, list[int]] = defaultdict(list)
         for chunk, version in staging.proof.outputs[rank].items():
             self._stores[version].append(chunk)
-        self._loans = find_loans(staging)
+        self._loans = {} if self.grid.collective.prefix else find_loans(staging)
         self._awaiting_result: set[int] = {
             slot.value.chunk
             for slot, loan in self._loans.items()
@@ -77,25 +75,34 @@ class _Lowering:
         numbers = [step - self._flow.first_step[self.rank] for step in self._rows]
         widths = [len(self._staging.proof.results[step]) for step in self._flow.sender]
         mean_message = sum(widths) / max(len(widths), 1) / self.grid.chunks
-        return StepTable(self.schedule, self.rank, record, self._footprint(), numbers, mean_message)
+        return StepTable(self.schedule, self.rank, record, numbers, mean_message, self._widest)
 
     def _extent(self, value: Value) -> int:
         source = value.ranks.bit_length() - 1 if self.grid.collective.transposes else 0
         return source * self.grid.chunks + value.chunk
 
-    def _footprint(self) -> Footprint:
-        regions, hosts = self._staging.regions, self._staging.hosts
-        slots = [slot for region in regions for slot in region.slots]
-        slot_hosts = np.array([slot.region.host for slot in slots], np.int64)
-        return Footprint(
-            slot_hosts=slot_hosts,
-            slot_extents=np.array([self._extent(slot.value) for slot in slots], np.int64),
-            slot_widening=np.array([slot.widening for slot in slots], np.int64),
-            host_ranks=np.bincount(hosts),
-            host_regions=np.bincount(np.array([region.host for region in regions], np.int64), minlength=max(hosts) + 1),
-            own_slots=np.flatnonzero(slot_hosts == hosts[self.rank]),
-            region_ends=np.cumsum([len(region.slots) for region in self._regions], dtype=np.int64),
-        )
+    def _footprint(self) -> dict[str, int | bytes]:
+        """What the binder needs: where the chunks are cut, and every host's slots."""
+        grid, regions, hosts = self.grid, self._staging.regions, self._staging.hosts
+        ends = [
+            [float(cut * grid.blocks - block) for cut in grid.cuts[chunk : chunk + 2]]
+            for chunk, block in enumerate(grid.block_of)
+        ]
+        others = (region for region in regions if region not in self._regions)
+        slots = [slot for region in (*self._regions, *others) for slot in region.slots]
+        ranks, host_regions = Counter(hosts), Counter(region.host for region in regions)
+        return {
+            "chunks": np.column_stack([grid.block_of, np.array(ends).view(np.int64)]).tobytes(),
+            "chunk_count": grid.chunks,
+            "blocked": grid.collective.blocked,
+            "transposes": grid.collective.transposes,
+            "slots": np.array([(s.region.host, self._extent(s.value), s.widening) for s in slots], np.int64).tobytes(),
+            "slot_count": len(slots),
+            "region_ends": np.cumsum([len(region.slots) for region in self._regions], dtype=np.int64).tobytes(),
+            "region_count": len(self._regions),
+            "hosts": rows(HostRow(ranks[host], host_regions[host]) for host in range(len(ranks))),
+            "host_count": len(ranks),
+        }
 
     def _number_transfers(self) -> None:
         """Tag each MPI message by its turn between its two ranks. Receives take the first requests."""
@@ -124,15 +131,11 @@ class _Lowering:
         if carry := self._carry():
             lanes.append(Lane(len(steps), len(steps) + 1))
             steps.append(carry)
-        widest = max(
-            (2 * move.sources + move.targets for move in self._moves), default=0
-        )  # a lent source may be a target too
+        self._widest = max((2 * move.sources + move.targets for move in self._moves), default=0)
         return pack(
             Table,
             lanes=rows(lanes),
             lane_count=len(lanes),
-            cursors=blank(ctypes.c_int64, MAX_FRAMES * len(lanes)),
-            arguments=blank(Argument, widest),
             steps=rows(steps),
             step_count=len(steps),
             waits=rows(self._waits),
@@ -141,12 +144,10 @@ class _Lowering:
             sends=rows(self._sends),
             receives=rows(self._receives),
             receive_count=len(self._receives),
-            requests=blank(Request, MAX_FRAMES * len(self._requests)),
             request_count=len(self._requests),
             tag_count=self.tag_count,
-            sends_only=self.grid.collective.sends_only(Spot(self.rank, 0, self.schedule.root)),
             holds=rows(self._holds),
-            times=blank(ctypes.c_int64, MAX_FRAMES * len(steps) if self._crossing else 0),
+            **self._footprint(),
         )
 
     def _step(self, step: int) -> StepRow:
@@ -161,6 +162,9 @@ class _Lowering:
             slot = staging.results[step][position]
             staged = [self._operand(slot, version)] if slot and not relays else []
             finishes = len(sources) > 1 and not staging.proof.is_partial(version.value)
+            if self.grid.collective.prefix and version in self._stores:
+                self._add_prefix(version, sources, staged)
+                continue
             self._add_move(version, sources, staged, finishes)
             if slot and staged:
                 self._moves[-1].loan = self._loans.get(slot, LENDS_NOTHING)
@@ -168,6 +172,12 @@ class _Lowering:
                 self._moves[-1].loan = RECEIVES_IN_PLACE
         self._add_sends(step)
         return StepRow(waits, len(self._waits), moves, len(self._moves), sends, len(self._sends), relays)
+
+    def _add_prefix(self, version: Version, sources: list[Operand], staged: list[Operand]) -> None:
+        """A scan's result may be the next rank's partial sum too, and only the result is rounded or averaged."""
+        if staged:
+            self._add_move(version, sources, staged, finishes=False, stores=False)
+        self._add_move(version, staged or sources, [], finishes=True)
 
     def _carry(self) -> StepRow | None:
         """The step that takes to the output whatever the schedule leaves where it was."""
@@ -182,10 +192,12 @@ class _Lowering:
         lender = self._regions[slot.region] if slot in self._loans else NO_REGION
         return Operand(FRAME, self._places[slot.home()], slot.widening, lender)
 
-    def _add_move(self, version: Version, sources: list[Operand], staged: list[Operand], finishes: bool) -> None:
-        stores = [Operand(OUTPUT, self.grid.chunks + chunk, 0, NO_REGION) for chunk in self._stores.get(version, ())]
+    def _add_move(
+        self, version: Version, sources: list[Operand], staged: list[Operand], finishes: bool, stores: bool = True
+    ) -> None:
+        chunks = self._stores.get(version, ()) if stores else ()
         extent, widening = self._extent(version.value), self._staging.widening(version.value)
-        targets = staged + stores
+        targets = staged + [Operand(OUTPUT, self.grid.chunks + chunk, 0, NO_REGION) for chunk in chunks]
         self._moves.append(Move(extent, len(self._operands), len(sources), len(targets), widening, finishes))
         self._operands += sources + targets
 

@@ -1,9 +1,42 @@
-"""An mpi4py communicator whose buffer collectives run on ringcoll.
+"""Runs mpi4py's collectives on ringcoll, with mpi4py's own objects.
 
-All ranks must choose alike between ringcoll and MPI without talking. So the choice rests only on what
-MPI requires to be equal on all of them: the collective, and a reduction's operation and datatype.
+Compiled methods take the place of those in mpi4py's classes. They find a communicator by its MPI handle, and pass
+the call on to mpi4py's own method unless the drop-in serves that communicator.
 """
 
-from ringcoll.dropin.intracomm import Accelerated, accelerate
+from pathlib import Path
 
-__all__ = ["Accelerated", "accelerate"]
+from ringcoll.dropin import members, methods
+from ringcoll.dropin.report import report
+from ringcoll.runtime.failure import lifetime
+from ringcoll.runtime.team import mpi
+from ringcoll.runtime.team.mpi import MPI
+
+__all__ = ["accelerate", "accelerate_all"]
+
+
+def accelerate(mpi_comm: MPI.Intracomm) -> MPI.Intracomm:
+    """Collective. Return `mpi_comm` with its collectives on ringcoll; what that cannot do falls through to MPI.
+
+    A long wait brings a warning, and a timeout only if RINGCOLL_TIMEOUT is set.
+    """
+    mpi.check_launch()
+    if not isinstance(mpi_comm, MPI.Comm) or not mpi_comm or mpi_comm.Is_inter():
+        raise TypeError(f"mpi_comm must be an mpi4py intra-communicator, not {mpi_comm!r}")
+    methods.install(follows_derivations=not members.serves_everyone())
+    return members.admit(mpi_comm)
+
+
+def accelerate_all(prints_summary: bool, summary_path: Path | None) -> None:
+    """Serve every communicator of this process. This is not collective, and MPI need not have started."""
+    methods.install(follows_derivations=False)
+    wants_summary = prints_summary or summary_path is not None
+    lineage = members.serve_all(timed=wants_summary)
+
+    def report_once() -> None:
+        lifetime.before_finalize.remove(report_once)
+        if not lifetime.is_failing():
+            report(lineage, prints_summary, summary_path)
+
+    if wants_summary:
+        lifetime.before_finalize.append(report_once)

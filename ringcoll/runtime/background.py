@@ -1,91 +1,54 @@
-"""Asynchronous calls: one thread a communicator runs them in order."""
+"""Python's side of a communicator's queue of jobs, which `kernels/python/queue.py` runs."""
 
+import ctypes
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
-from queue import SimpleQueue
+from functools import cache
 from typing import Any
 
-from ringcoll.kernels.layouts.state import State
-from ringcoll.runtime.team.mpi import MPI
+from ringcoll.kernels.layouts.state import ATTEND, DRAIN, RELEASE, WAKE, State
+from ringcoll.kernels.python.callables import compiled_function
+
+_SEMAPHORE_WORDS = 8  # more than any sem_t
+_libc = ctypes.PyDLL(None)
 
 
-class Handle:
-    """A call that runs in the background. Leave its arrays alone until it is complete."""
-
-    def __init__(self) -> None:
-        self._future: Future[Any] = Future()
-        self._completed = False  # set before a later call may start, and so before the callbacks run
-
-    def wait(self) -> Any:
-        """Return the call's result, or raise its error."""
-        return self._future.result()
-
-    def is_completed(self) -> bool:
-        return self._completed
-
-    def add_done_callback(self, function: Callable[["Handle"], object]) -> None:
-        """Call `function(handle)` on completion: on the background thread, or now if that has passed."""
-        self._future.add_done_callback(lambda _: function(self))
+@cache
+def _command(kind: int) -> Callable[[int], Any]:
+    return compiled_function("queue_command", kind)
 
 
 class Background:
-    """While calls are pending it holds the state's gate, so that no repeated call overtakes them."""
+    """The thread that runs asynchronous calls while nobody waits for them. It starts when it is first needed."""
 
     def __init__(self, state: State) -> None:
-        self._state = state
-        self._queue: SimpleQueue[tuple[Callable[[], Any], Handle] | None] = SimpleQueue()
-        self._idle = threading.Condition()
-        self.pending = 0
+        self._queue, self._address = state.queue, ctypes.addressof(state)
+        self._bell = (ctypes.c_int64 * _SEMAPHORE_WORDS)()
+        _libc.sem_init(self._bell, 0, 0)
+        self._queue.bell = ctypes.addressof(self._bell)
         self._thread: threading.Thread | None = None
-        self._may_call_mpi = MPI.Query_thread() == MPI.THREAD_MULTIPLE
 
-    def submit(self, call: Callable[[], Any]) -> Handle:
-        handle = Handle()
-        inline = self._state.remote and not self._may_call_mpi
-        with self._idle:
-            self.pending += 1
-            self._state.gate += 1
-            if not inline:
-                self._queue.put((call, handle))
-                if self._thread is None:
-                    self._thread = threading.Thread(target=self._work, name="ringcoll", daemon=True)
-                    self._thread.start()
-        if inline:
-            self._complete(call, handle)
-        return handle
+    @property
+    def pending(self) -> bool:
+        return self._queue.first != 0
+
+    def start(self) -> None:
+        thread = threading.Thread(target=_command(ATTEND), args=(self._address,), name="ringcoll", daemon=True)
+        thread.start()
+        self._thread = thread
+
+    def wake(self) -> None:
+        _command(WAKE)(self._address)
 
     def drain(self) -> None:
-        """Wait for the pending calls. A callback cannot, as it runs on the thread that they need."""
-        if self.pending and threading.current_thread() is self._thread:
-            raise RuntimeError("a callback cannot wait for later calls; pass async_op=True")
-        with self._idle:
-            self._idle.wait_for(lambda: not self.pending)
+        """Run the pending calls."""
+        _command(DRAIN)(self._address)
 
     def stop(self) -> None:
-        self.drain()
-        self._queue.put(None)
-        if self._thread and self._thread is not threading.current_thread():
-            self._thread.join()
-
-    def _work(self) -> None:
-        while job := self._queue.get():
-            self._complete(*job)
-            del job  # or the arrays would live until the next call
-
-    def _complete(self, call: Callable[[], Any], handle: Handle) -> None:
-        self._state.may_poll = self._may_call_mpi or self._state.remote
-        try:
-            outcome, error = call(), None
-        except BaseException as caught:
-            outcome, error = None, caught
-        with self._idle:
-            self._state.may_poll = True
-            self._state.gate -= 1
-            self.pending -= 1
-            handle._completed = True
-            self._idle.notify_all()
-        if error:
-            handle._future.set_exception(error)
-        else:
-            handle._future.set_result(outcome)
+        """End the thread, and free the jobs' memory."""
+        self._queue.is_stopping = self._queue.has_thread = True  # so that none starts later
+        if self._thread:
+            _libc.sem_post(self._bell)
+            if self._thread is not threading.current_thread():
+                self._thread.join()
+        _command(RELEASE)(self._address)

@@ -9,7 +9,7 @@ import numpy as np
 from ringcoll.errors import TopologyError, notice
 from ringcoll.kernels.layouts.state import State
 from ringcoll.kernels.layouts.table import Hold
-from ringcoll.runtime.memory.host import address_of_mapping, map_shared
+from ringcoll.runtime.memory.mappings import address_of_mapping, map_shared
 from ringcoll.runtime.team.members import Team
 from ringcoll.topology import Topology
 from ringcoll.topology.routes import Router
@@ -70,9 +70,9 @@ class Emulation:
             carried[f"{names[link.source]} -> {names[link.target]}"] += size
         return dict(+carried)
 
-    def slowdown(self, message_bytes: float) -> int:
-        """How much slower again a pipeline must run, if its messages are so small that their number is the limit."""
-        return math.ceil(self.clocks.fabric_rate / self.clocks.scale * _STEP_SECONDS / max(message_bytes, 1))
+    def pace_bytes(self, mean_message: float) -> int:
+        """A pipeline with smaller slices must run slower again, as the number of its messages is then the limit."""
+        return math.ceil(self.clocks.fabric_rate / self.clocks.scale * _STEP_SECONDS / max(mean_message, 1e-6))
 
     def crossing(self, peer: int, channel: int) -> tuple[list[Hold], int, int]:
         """What a message to this peer holds, then its latency and switching time in nanoseconds of the wall."""
@@ -87,7 +87,7 @@ class Emulation:
 
     def warn_if_behind(self, state: State) -> None:
         """Once, on rank 0, after enough time has passed to tell."""
-        late = state.late_ns / max(state.paced_ns, 1)
-        if self._rank == 0 and not self._warned and state.paced_ns > 2e8 and late > _TOLERATED_LATENESS:
+        late = state.pacing.late_ns / max(state.pacing.paced_ns, 1)
+        if self._rank == 0 and not self._warned and state.pacing.paced_ns > 2e8 and late > _TOLERATED_LATENESS:
             self._warned = True
             notice(f"warning: this host fell behind the emulated fabric, so {late:.0%} of the time is the host's")

@@ -1,24 +1,25 @@
-"""One rank's executor: its state, its memory and its memo of recent calls."""
+"""One rank's executor for one communicator: its state, its memory, and how it ends."""
 
 import ctypes
+import sys
+import threading
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from ringcoll.errors import PeerFailure, RingcollError
 from ringcoll.kernels.cache import address_of
 from ringcoll.kernels.layouts.packed import blank, pack
-from ringcoll.kernels.layouts.shared import FIRST_DATA_TAG
-from ringcoll.kernels.layouts.state import State
+from ringcoll.kernels.layouts.shared import CONTROL_TAG, UNUSED_TAG
+from ringcoll.kernels.layouts.state import BOUNCE_BYTES, MpiLink, State, Waiting
 from ringcoll.kernels.operations import COPY_KERNEL
-from ringcoll.kernels.python.callables import entry
 from ringcoll.runtime.background import Background
-from ringcoll.runtime.binding import BoundPlan, plan_at
 from ringcoll.runtime.failure import lifetime
 from ringcoll.runtime.failure.watch import Watch
 from ringcoll.runtime.memory.heap import Heap
 from ringcoll.runtime.memory.host import HostMemory
-from ringcoll.runtime.memos import Memos, memo_fields
+from ringcoll.runtime.plans import Prepared, prepared_at
 from ringcoll.runtime.signature import Signature
 from ringcoll.runtime.team import mpi
 from ringcoll.runtime.team.members import Team
@@ -29,63 +30,73 @@ _SPINS = 2000  # about 50 us: longer than a peer's slice takes, and short if the
 _YIELD_NS = 20_000_000  # a sleeper wakes late, so sleep only once the wait dwarfs that
 _THROTTLED_YIELD_NS = 100_000  # under a quota, yielding spends the time that the working ranks need
 _POLL_NS = 200_000  # how long a wait on shared memory goes before it lets MPI progress, for each rank of a core
+_ARRAYS_SHARE = 0.5  # of the cache; staging and the rest of the program take the remainder
 
-_MPI_SCRATCH_BYTES = 128  # a flag and the largest MPI_Status
+_MPI_SCRATCH_WORDS = 16  # a flag and the largest MPI_Status
 
-_wreckage: list[object] = []  # memory that MPI may still read, for sends that never completed
+_wreckage: list[object] = []  # memory that MPI may still use, for messages that never completed
 
 
 class Engine:
-    """Collective. Runs plans, one at a time."""
+    """Collective. With `owns_comm`, closing frees the team's MPI communicator.
 
-    def __init__(self, team: Team, shared: bool, trace: str) -> None:
-        self.team = team
+    Only where ranks exchange messages does it make a private one for them, which is then `team.comm`.
+    """
+
+    def __init__(self, team: Team, shared: bool, trace: str, owns_comm: bool) -> None:
         self.memory = HostMemory(team, shared)
+        self._remote = len(self.memory.ranks) < team.size
+        self._owned = team.comm if owns_comm else None
+        if self._remote:  # duplicating the program's own communicator would run its attribute callbacks
+            team = replace(team, comm=mpi.duplicate(team.comm, team.timeout) if owns_comm else team.comm.Split())
+            team.comm.Set_errhandler(MPI.ERRORS_RETURN)
+        self.team = team
         self._refusal = ""
         self._heap: Heap | None = None
         self._last: Signature | None = None
+        self._stranded: Prepared | None = None
+        self._mpi_scratch = (ctypes.c_int64 * _MPI_SCRATCH_WORDS)()
         self.state = self._initial_state()
         self.bytes_to = (ctypes.c_int64 * team.size).from_address(self.state.bytes_to)
-        self.memos = Memos(self.state)
-        address = ctypes.addressof(self.state)
-        self.try_run = entry("run", address)
-        self.watch = Watch(team, self.memory, self.state, entry("resume", address), self._awaited)
-        self._supervise = self.watch.supervise
-        self.state.supervisor = id(self._supervise)
+        self.watch = Watch(team, self.memory, self.state)
         self.background = Background(self.state)
         self.trace = Trace(trace, team, self.state) if trace else None
         lifetime.register(self)
 
     def _initial_state(self) -> State:
         team, memory = self.team, self.memory
-        crowded = team.crowding[team.rank] > 1
-        own = team.members[team.rank]
-        remote = len(memory.ranks) < team.size
+        crowded, own = team.crowding[team.rank] > 1, team.members[team.rank]
         return pack(
             State,
-            **memo_fields(),
-            alarm=memory.address,
+            rank=team.rank,
+            size=team.size,
+            chain=team.token,
+            memory=memory.address,
             desk=memory.address + memory.desk_offset(team.rank),
             desks=memory.address + memory.desk_offset(memory.ranks[0]),
             desk_count=len(memory.ranks),
             bytes_to=blank(ctypes.c_int64, team.size),
+            bounce=bytes(BOUNCE_BYTES),
             copy=address_of(COPY_KERNEL),
-            spins=0 if crowded else _SPINS // 10 if remote else _SPINS,
-            yield_ns=_THROTTLED_YIELD_NS if crowded and own.quota_cores < len(own.cpus) else _YIELD_NS,
-            poll_ns=int(_POLL_NS * max(team.crowding[team.rank], 1)),
-            chain=team.token,
-            remote=remote,
-            may_poll=True,
-            comm=team.comm.handle,
-            byte_type=MPI.BYTE.handle,
-            any_source=MPI.ANY_SOURCE,
-            tag_limit=(MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) or 32767) - FIRST_DATA_TAG,
-            flag=bytes(_MPI_SCRATCH_BYTES),
-            **{
-                name: mpi.function_address(f"MPI_{name.title()}")
-                for name in ("isend", "issend", "irecv", "test", "iprobe")
-            },
+            cold_bytes=int(min(team.cache_bytes() * _ARRAYS_SHARE, sys.maxsize // 2)),
+            waiting=Waiting(
+                spins=0 if crowded else _SPINS // 10 if self._remote else _SPINS,
+                yield_ns=_THROTTLED_YIELD_NS if crowded and own.quota_cores < len(own.cpus) else _YIELD_NS,
+                poll_ns=int(_POLL_NS * max(team.crowding[team.rank], 1)),
+            ),
+            mpi=self._link(),
         )
+
+    def _link(self) -> MpiLink:
+        """With no messages of its own, a rank probes for one that never comes, to let MPI progress."""
+        world = MPI.COMM_WORLD
+        probe = (self.team.comm, MPI.ANY_SOURCE, CONTROL_TAG) if self._remote else (world, world.rank, UNUSED_TAG)
+        names = ("Isend", "Issend", "Irecv", "Test", "Iprobe")
+        only_thread = 0 if MPI.Query_thread() == MPI.THREAD_MULTIPLE else threading.get_ident()
+        return MpiLink(
+            self._remote, probe[0].handle, *probe[1:], MPI.BYTE.handle,
+            *(mpi.function_address(f"MPI_{name}") for name in names), ctypes.addressof(self._mpi_scratch), only_thread,
+        )  # fmt: skip
 
     def check_usable(self) -> None:
         if self._refusal:
@@ -96,93 +107,92 @@ class Engine:
             cause = f"{type(failure).__name__}: {failure}" if failure else "an interruption"
             raise kind(f"this communicator cannot be used after its earlier failure, {cause}")
 
-    def run(self, plan: BoundPlan, source: np.ndarray, target: np.ndarray) -> None:
-        if self.trace and not (self.state.busy or self.state.ended):
-            with self.trace.call(plan):
-                ran = self.try_run(plan.address, source, target)
-        else:
-            ran = self.try_run(plan.address, source, target)
-        if not ran:
-            self.check_usable()
-            raise RingcollError("another thread is in a call on this communicator; give each thread its own")
+    def fail(self, error: BaseException) -> None:
+        self._stranded = prepared_at(self.state.plan)
+        self.watch.fail(error)
+        self.record_call(error)
+
+    def record_call(self, error: BaseException | None = None) -> None:
+        if self.trace and (plan := prepared_at(self.state.plan)):
+            self.trace.add_call(self.watch.reports.own_signature(self.state.number), plan.table, error)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """Collective the first time, when it maps the heap."""
         if self._heap is None:
             self._heap = Heap(self.team, self.memory.ranks)
             self.state.heap, self.state.heap_bytes = self._heap.address, self._heap.size
-            self.memos.forget()  # `auto` chooses differently from now on
         return self._heap.empty(shape, dtype)
 
     def last_signature(self) -> Signature | None:
-        if not self._refusal and (report := self.watch.reports.read(self.team.rank)).calls:
-            self._last = Signature.unpack(report.calls[report.last_call].signature)
+        """A census that checked a call's counts does not count."""
+        for number in range(max(self.state.number - 1, 1), 0 if self._refusal else self.state.number + 1):
+            if (signature := self.watch.reports.own_signature(number)).collective != "counts":
+                self._last = signature
         return self._last
 
-    def _awaited(self) -> tuple[int, ...]:
-        """The peers whose messages the oldest unfinished slice lacks."""
-        state, plan = self.state, plan_at(self.state.plan)
-        return plan.awaited(state.finished, state.chain) if plan and state.finished < state.started else ()
-
-    def _settle(self, reason: str, raised: bool = False) -> None:
+    def _settle(self, reason: str, advice: str, raised: bool = False) -> None:
         """Let pending asynchronous calls finish, or after an exception, make them fail."""
-        if self.background.pending and not self._refusal:
+        if self.state.queue.caller:
+            raise RingcollError(f"another thread is in a call on this communicator{advice}")
+        if self.background.pending:
             if raised:
-                self.watch.end(max(self.state.call, 1), PeerFailure, reason)
+                self.watch.end(max(self.state.number, 1), PeerFailure, reason)
             self.background.drain()
 
     def withdraw(self, reason: str) -> None:
         """Release the ranks that are still waiting for this one, but keep the MPI communicator."""
-        self._settle(reason)
-        if self._refusal or self.state.busy:
-            raise RingcollError(self._refusal or "another thread is in a call on this communicator")
-        self.watch.end(self.state.call + 1, PeerFailure, reason)
+        if self._refusal:
+            raise RingcollError(self._refusal)
+        self._settle(reason, "")
+        self.watch.end(self.state.number + 1, PeerFailure, reason)
 
     def close(self, reason: str, error: BaseException | None = None) -> None:
-        """Leave the communicator. This waits for no other rank, unless this one has only been sending.
+        """Leave the communicator. This waits for no other rank, unless this one has run ahead of them.
 
         An `error` that the program raised takes the place of the reason, and nothing is waited for.
         """
         if self._refusal:
             return
-        raised = error is not None
+        raised, state = error is not None, self.state
         reason = f"raised {error!r}" if raised else reason
-        self._settle(reason, raised)
-        state, plan = self.state, plan_at(self.state.plan)
+        self._settle(reason, "; close it after that call", raised)
         failed, state.ended = state.ended, 1  # first, so that no other thread can start a call
-        if state.busy:
-            state.ended = failed
-            raise RingcollError("another thread is in a call on this communicator; close it after that call")
-        self.background.stop()
         self.last_signature()
         self._refusal = "this communicator is closed"
+        self.background.stop()
         try:
-            if not failed and plan and plan.table.record.sends_only and not (self.watch.has_ended or raised):
+            if not failed and state.left_early and not (self.watch.has_ended or raised):
                 self.watch.confirm()
         finally:
-            self.watch.end(state.call + 1 - failed, PeerFailure, reason)
+            self.watch.end(state.number + 1 - failed, PeerFailure, reason)
             if self.trace:
                 self.trace.write()
-            self._release(plan if failed and state.remote else None)
+            self._release(self._stranded if self._remote else None)
 
-    def _release(self, stranded: BoundPlan | None) -> None:
-        """`stranded` failed with MPI messages out. They may still arrive, so the communicator is never freed."""
+    def _release(self, stranded: Prepared | None) -> None:
+        """`stranded` failed with MPI messages out. They may still arrive, so the private communicator is kept."""
         if stranded:
-            table = stranded.table
-            for index, request in enumerate(table.requests):
-                if request.pending and index % table.record.request_count < table.record.receive_count:
+            for request in stranded.receives():
+                if request.pending:
                     with suppress(MPI.Exception):
                         receive = MPI.Request.fromhandle(request.handle)
                         receive.Cancel()
                         receive.Test()
             _wreckage.append(self.memory)
         else:
-            self.memory.mapping.close()
-        self.memos.close()
+            self.memory.close()
         self._heap = None  # arrays that are still in use keep it
-        lifetime.unregister(self, None if stranded else self.watch.reports.mail)
+        if self._owned:
+            with suppress(MPI.Exception):
+                self._owned.Free()
+        lifetime.unregister(self, self.watch.reports.mail if self._remote and not stranded else None)
+
+    def quiesce(self) -> None:
+        """End the background thread, which could not run while the interpreter shuts down. Calls still work."""
+        if not self.state.queue.caller:
+            self.background.stop()
 
     def disown(self) -> None:
         """In a forked child, which must not touch what its parent shares with other ranks."""
-        self.state.ended = 1
+        self.state.ended, self.state.queue.worker = 1, 0
         self._refusal = "this communicator belongs to the parent of this forked process"

@@ -1,80 +1,181 @@
-"""From a call's description to its plan, through bounded caches."""
+"""Answers compiled code that has no plan for a call, with one that serves a whole range of sizes."""
 
+import math
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ringcoll.algorithms.catalogue import Choice, schedule_for
-from ringcoll.compiler import compile_schedule
+from ringcoll.algorithms.catalogue import Choice, applicable, schedule_for
+from ringcoll.compiler import compile_direct, compile_schedule
+from ringcoll.compiler.direct import DirectTable
+from ringcoll.compiler.lowering import Crossing
 from ringcoll.compiler.table import MAX_FRAMES, StepTable
 from ringcoll.errors import ScheduleError
-from ringcoll.kernels.operations import HALVES
-from ringcoll.runtime.binding import BoundPlan
+from ringcoll.kernels.layouts.call import CALLS, COUNTS, ENDLESS, KNOWN, RAGGED, Call, Element
+from ringcoll.kernels.layouts.index import Index
+from ringcoll.kernels.layouts.shared import CONTROL_TAG
+from ringcoll.kernels.operations import ALL_OPERATIONS, HALVES
+from ringcoll.kernels.python.callables import object_at
 from ringcoll.runtime.emulation import Emulation
-from ringcoll.runtime.memory.host import HostMemory
-from ringcoll.runtime.signature import RUNS_AS, Signature
-from ringcoll.schedule.collectives import COLLECTIVES
-from ringcoll.selection import Decision, Selector
+from ringcoll.runtime.engine import Engine
+from ringcoll.runtime.folds import fold_fields, identity_of
+from ringcoll.runtime.plans import Fields, Prepared, StreamPlan, TablePlan
+from ringcoll.runtime.signature import WITH_COUNTS, Signature, type_label
+from ringcoll.schedule import Schedule
+from ringcoll.schedule.collectives import COLLECTIVES, Spot
+from ringcoll.selection import Decision, Selector, rules
+from ringcoll.topology import Topology
 
-_PLANS, _TABLES = 1024, 128
+_PLANS, _TABLES = 2048, 128
+_WIDEST_UNIT_BYTES = 16  # data that is only moved may be cut anywhere but inside a number whose bytes are swapped
 
 
-class Description(NamedTuple):
-    """A call without its arrays. `blocks` counts elements, as `BoundPlan` describes."""
+class _Place:
+    """A rank's place in a fabric. Communicators in which it has an equal one share their tables."""
 
-    call: str
-    algorithm: Choice | Decision
-    type: str
-    item_bytes: int
-    blocks: tuple[tuple[int, ...], ...]
-    operation: str = "sum"
-    root: int = 0
-    shared_arrays: bool = False  # the communicator has made some
+    def __init__(self, topology: Topology, hosts: list[int], rank: int) -> None:
+        self.topology, self.hosts, self.rank = topology, hosts, rank
+        fabric = topology.kind, topology.links, topology.domains, topology.ring, topology.order, topology.ports
+        self._key = *fabric, topology.spec, tuple(hosts), rank
+        self._hash = hash(self._key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Place) and self._key == other._key
+
+
+class _Recipe(NamedTuple):
+    algorithm: Choice
+    collective: str
+    root: int
+    chunks: int | None = None
+    widens: bool = False
+    signals: bool = True
+    crossing: Crossing | None = None
+    direct: bool = False
+
+
+def _compile(place: _Place, recipe: _Recipe) -> StepTable | DirectTable | None:
+    """Every schedule is proved here before it runs, built-in or not."""
+    schedule = schedule_for(recipe.algorithm, recipe.collective, place.topology, recipe.root, recipe.chunks)
+    if recipe.direct:
+        return compile_direct(schedule)
+    table = compile_schedule(
+        schedule, place.hosts, place.rank, widens=recipe.widens, signals=recipe.signals, crossing=recipe.crossing
+    )
+    if table.record.tag_count * MAX_FRAMES > CONTROL_TAG:
+        raise ScheduleError(f"{table.schedule.name}: two ranks exchange more messages than MPI has tags for")
+    return table
+
+
+_shared_tables = lru_cache(_TABLES)(_compile)
 
 
 class Planner:
-    def __init__(
-        self, rank: int, memory: HostMemory, selector: Selector, tag_limit: int, emulation: Emulation | None
-    ) -> None:
-        self._emulation = emulation
-        self._rank, self._memory, self._selector, self._tag_limit = rank, memory, selector, tag_limit
-        self.plan = lru_cache(_PLANS)(self._plan)
-        self._table = lru_cache(_TABLES)(self._lower)
+    """`preferred` replaces "auto" in the collectives that it implements."""
+
+    def __init__(self, engine: Engine, selector: Selector, emulation: Emulation | None, preferred: str) -> None:
+        self._engine, self._selector, self._emulation, self._preferred = engine, selector, emulation, preferred
+        self._place = _Place(selector.topology, engine.memory.hosts, engine.team.rank)
+        self._own_tables = lru_cache(_TABLES)(_compile)  # of users' schedules, and on emulated links
+        self._plans = Index()
+        engine.state.plans = self._plans.address
+
+    def forget(self) -> None:
+        """Choose anew from the next call on."""
+        self._plans.hide()
 
     def clear(self) -> None:
-        self.plan.cache_clear()
-        self._table.cache_clear()
+        self._plans.clear()
+        self._own_tables.cache_clear()
 
-    def _plan(self, request: Description) -> BoundPlan:
-        collective = RUNS_AS.get(request.call, request.call)
-        blocks = np.array(request.blocks, np.int64)
-        size = int(blocks.sum(axis=1).max()) * request.item_bytes
-        choice = (
-            self._selector.choose(collective, size, request.root, request.shared_arrays)
-            if request.algorithm == "auto"
-            else request.algorithm
-        )
-        algorithm, chunks, slice_bytes = choice if isinstance(choice, Decision) else (choice, None, None)
-        widens = request.type in HALVES and COLLECTIVES[collective].reduces
-        table = self._table(algorithm, collective, request.root, chunks, widens)
-        count = request.blocks[0][0] if collective == "all_gather" and len(set(blocks.flat)) == 1 else blocks[0].sum()
-        signature = Signature(
-            request.call, int(count), request.type, request.operation, request.root, hash(request.blocks),
-            table.schedule.name, schedule=0,
-        )  # fmt: skip
-        slicing = self._selector.slicing(table.schedule, size, bool(self._emulation), slice_bytes)
-        plan = BoundPlan(table, signature, request.item_bytes, blocks, size, slicing, self._memory)
-        if self._emulation:
-            message_bytes = size * table.mean_message / plan.slices
-            plan.record.slowdown = self._emulation.slowdown(message_bytes) if slicing.window > 1 else 1
-        return plan
+    def plan(self, address: int) -> int:
+        """For the call at this address, whose `plan` holds the key by which it looks. Returns the plan's address."""
+        call = Call.from_address(address)
+        if len(self._plans) >= _PLANS and not self._engine.state.queue.first:
+            self._plans.clear()
+        given = object_at(call.algorithm) if call.algorithm else "auto"
+        if not (isinstance(given, str | Schedule | Decision) or callable(given)):
+            raise TypeError(f"algorithm must be a name, a function or a loaded schedule, not {given!r}")
+        name, algorithm = CALLS[call.name], given
+        collective = CALLS[call.kind] if CALLS[call.kind] in COLLECTIVES else "all_reduce"
+        if given == "auto" and self._preferred != "auto" and name in COLLECTIVES:
+            algorithm = self._preferred if self._preferred in applicable(name, self._selector.topology) else given
+        prepared = (self._ragged if call.lengths == RAGGED else self._known)(call, collective, algorithm)
+        return self._plans.add(prepared.record, prepared, given)
 
-    def _lower(self, algorithm: Choice, collective: str, root: int, chunks: int | None, widens: bool) -> StepTable:
-        """Every schedule is proved here before it runs, built-in or not."""
-        schedule = schedule_for(algorithm, collective, self._selector.topology, root, chunks)
-        crossing = self._emulation.crossing if self._emulation else None
-        table = compile_schedule(schedule, self._memory.hosts, self._rank, widens=widens, crossing=crossing)
-        if table.record.tag_count * MAX_FRAMES > self._tag_limit:
-            raise ScheduleError(f"{table.schedule.name}: two ranks exchange more messages than this MPI has tags for")
-        return table
+    def _table(self, recipe: _Recipe) -> Any:
+        is_shared = isinstance(recipe.algorithm, str) and not recipe.crossing
+        return (_shared_tables if is_shared else self._own_tables)(self._place, recipe)
+
+    def _common(self, call: Call, collective: str, sizes: range, signals: bool) -> Fields:
+        team = self._engine.team
+        hears = COLLECTIVES[collective].hears_everyone(Spot(team.rank, team.rank, call.root), team.size)
+        return {
+            "key": call.plan,
+            "first_bytes": sizes.start,
+            "last_bytes": sizes.stop - 1,
+            "leaves_early": not (hears or (signals and collective == "broadcast" and team.rank != call.root)),
+            "lending_bytes": rules.LENDING_BYTES,
+        }
+
+    def _ragged(self, call: Call, collective: str, algorithm: Choice | Decision) -> Prepared:
+        """A stream where the schedule allows one. Otherwise the ranks will take a census and ask again."""
+        shape, table = self._selector.shape, None
+        if algorithm == "auto" and self._selector.topology.kind == "host":
+            fans_out = collective in ("all_gather", "broadcast") and shape.hosts > 1 and shape.ranks > 2
+            algorithm = "auto" if fans_out else "direct"  # a network should not carry one block many times
+        if algorithm != "auto":
+            choice = algorithm.algorithm if isinstance(algorithm, Decision) else algorithm
+            table = self._table(_Recipe(choice, collective, call.root, direct=True))
+        fields = self._common(call, collective, range(ENDLESS), signals=False)
+        if table is None or self._emulation:
+            return Prepared(_signature(call, "", 0), **fields)
+        fields["most_slice_bytes"] = rules.ring_bytes(shape)
+        signature = _signature(call, table.schedule.name, 0)
+        return StreamPlan(table, self._engine.team.rank, self._engine.memory, signature, fields)
+
+    def _known(self, call: Call, collective: str, algorithm: Choice | Decision) -> Prepared:
+        emulation = None if call.name == COUNTS else self._emulation  # a census is no part of the emulated call
+        sizes, selector, dtype = range(ENDLESS), self._selector, _dtype_of(call)
+        if call.name == COUNTS:
+            algorithm, sizes = rules.rung(rules.ladder_for(collective, selector.shape), call.size)
+        elif algorithm == "auto":
+            algorithm, sizes = selector.choose(collective, call.size, call.root, bool(self._engine.state.heap))
+        choice, chunks, slice_bytes = algorithm if isinstance(algorithm, Decision) else (algorithm, None, None)
+        widens, signals = dtype.name in HALVES and COLLECTIVES[collective].reduces, not call.runs_ahead
+        crossing = emulation.crossing if emulation else None
+        table = self._table(_Recipe(choice, collective, call.root, chunks, widens, signals, crossing))
+        if emulation:
+            slicing, sizes = selector.paced_slicing(table.schedule, call.size), range(call.size, call.size + 1)
+        else:
+            slicing = selector.slicing(table.schedule, slice_bytes)
+        fields = self._common(call, collective, sizes, signals) | self._folding(call, collective, dtype)
+        if emulation:
+            fields["lending_bytes"] = ENDLESS
+            fields["pace_bytes"] = emulation.pace_bytes(table.mean_message) if slicing.window > 1 else 0
+        signature = _signature(call, table.schedule.name, table.fingerprint)
+        return TablePlan(table, slicing, self._engine.memory, signature, fields)
+
+    def _folding(self, call: Call, collective: str, dtype: np.dtype) -> Fields:
+        if not COLLECTIVES[collective].reduces:
+            return {"item_bytes": math.gcd(dtype.itemsize, _WIDEST_UNIT_BYTES)}
+        team, operation = self._engine.team, ALL_OPERATIONS[call.operation]
+        folded = {"scan": team.rank + 1, "exclusive_scan": team.rank}.get(collective, team.size)
+        identity = {} if folded else {"identity": identity_of(dtype, operation)}
+        return {"item_bytes": dtype.itemsize, "divisor": folded, **identity, **fold_fields(dtype, operation)}
+
+
+def _dtype_of(call: Call) -> np.dtype:
+    return object_at(Element.from_address(call.element).dtype)
+
+
+def _signature(call: Call, algorithm: str, fingerprint: int) -> Signature:
+    """The executor adds what depends on the lengths."""
+    name = CALLS[call.name]
+    name += WITH_COUNTS if call.lengths != KNOWN and name not in ("gather", "scatter") else ""
+    operation = ALL_OPERATIONS[call.operation]
+    return Signature(name, 0, type_label(_dtype_of(call)), operation, call.root, 0, algorithm, fingerprint)

@@ -1,20 +1,18 @@
 """What ranks must agree on in a call."""
 
 import struct
+import zlib
 from typing import NamedTuple
 
-from ringcoll.kernels.operations import OPERATIONS, TYPES
-from ringcoll.schedule.collectives import COLLECTIVES
+import numpy as np
 
-# Calls that are not collectives of their own, and the collective that each one runs.
-RUNS_AS = {
-    "barrier": "all_reduce",
-    "empty": "all_reduce",
-    "split": "all_gather",
-    "all_to_all with counts": "all_gather",
-}
-_CALLS = (*COLLECTIVES, *RUNS_AS)
-_FORMAT = struct.Struct("<7q56s")
+from ringcoll.kernels.layouts.call import CALLS
+from ringcoll.kernels.operations import ALL_OPERATIONS
+
+WITH_COUNTS = " with counts"
+_NAMES = (*CALLS, *(name + WITH_COUNTS for name in CALLS))
+_TYPE_BYTES = 24
+_FORMAT = struct.Struct(f"<6q{_TYPE_BYTES}s56s")
 
 
 class Signature(NamedTuple):
@@ -30,11 +28,24 @@ class Signature(NamedTuple):
     schedule: int  # a hash of the steps and their slicing
 
     def pack(self) -> bytes:
-        codes = _CALLS.index(self.collective), TYPES.index(self.type), OPERATIONS.index(self.operation)
-        return _FORMAT.pack(*codes, self.count, self.root, self.counts, self.schedule, self.algorithm.encode())
+        codes = _NAMES.index(self.collective), ALL_OPERATIONS.index(self.operation), self.root
+        return _FORMAT.pack(self.count, self.counts, self.schedule, *codes, self.type.encode(), self.algorithm.encode())
 
     @classmethod
     def unpack(cls, packed: bytes) -> "Signature":
-        call, element, operation, count, root, counts, schedule, name = _FORMAT.unpack(packed)
-        algorithm = name.rstrip(b"\0").decode(errors="replace")
-        return cls(_CALLS[call], count, TYPES[element], OPERATIONS[operation], root, counts, algorithm, schedule)
+        count, counts, schedule, call, operation, root, *texts = _FORMAT.unpack(packed)
+        element, algorithm = (text.rstrip(b"\0").decode(errors="replace") for text in texts)
+        return cls(_NAMES[call], count, element, ALL_OPERATIONS[operation], root, counts, algorithm, schedule)
+
+
+def type_label(dtype: np.dtype) -> str:
+    """Short, and different for types that differ. NumPy's names do not tell records apart."""
+    if dtype.fields is None and len(dtype.name) <= _TYPE_BYTES:
+        return dtype.name
+    return f"{'record' if dtype.fields else dtype.name[:12]} {zlib.crc32(_spelling(dtype).encode()):08x}"
+
+
+def _spelling(dtype: np.dtype) -> str:
+    if dtype.fields is None:
+        return f"{_spelling(dtype.base)}{dtype.shape}" if dtype.shape else dtype.name + dtype.str
+    return repr([dtype.itemsize, *((name, _spelling(kind), at) for name, (kind, at, *_) in dtype.fields.items())])

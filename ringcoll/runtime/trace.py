@@ -5,13 +5,12 @@ import fcntl
 import json
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
+from ringcoll.compiler.table import StepTable
 from ringcoll.errors import name_ranks, notice
 from ringcoll.kernels.layouts.state import Event, State
-from ringcoll.runtime.binding import BoundPlan
+from ringcoll.runtime.signature import Signature
 from ringcoll.runtime.team.members import Team
 from ringcoll.runtime.team.mpi import MPI
 
@@ -39,28 +38,21 @@ class Trace:
         }
         self._events += [{"ph": "M", "name": key, "args": {"name": name}} | self._place for key, name in names.items()]
 
-    @contextmanager
-    def call(self, plan: BoundPlan) -> Iterator[None]:
-        """Record the call that runs inside this, also if it fails."""
-        signature, start, failure = plan.signature, time.monotonic_ns(), {}
-        self._state.event_count = 0
-        try:
-            yield
-        except BaseException as error:
-            failure = {"error": f"{type(error).__name__}: {error}"}
-            raise
-        finally:
-            end = time.monotonic_ns()
-            details = {field: getattr(signature, field) for field in ("algorithm", "count", "type", "operation")}
-            self._add("call", signature.collective, start, end, call=self._state.call, **details, **failure)
-            self._add_steps(plan, start, end)
+    def add_call(self, signature: Signature, table: StepTable | None, error: BaseException | None = None) -> None:
+        """Record the call that has just ended or failed. A stream has no table, and no steps to show."""
+        start, end = self._state.began_ns, time.monotonic_ns()
+        details = {field: getattr(signature, field) for field in ("algorithm", "count", "type", "operation")}
+        failure = {"error": f"{type(error).__name__}: {error}"} if error else {}
+        self._add("call", signature.collective, start, end, call=self._state.number, **details, **failure)
+        if table:
+            self._add_steps(table, start, end)
 
-    def _add_steps(self, plan: BoundPlan, since: int, end: int) -> None:
+    def _add_steps(self, table: StepTable, since: int, end: int) -> None:
         for event in self._steps[: min(self._state.event_count, max(_MOST_EVENTS - len(self._events), 0))]:
-            sources, targets = plan.table.peers_of(event.step)
+            sources, targets = table.peers_of(event.step)
             if event.start_ns - since > _SHORTEST_WAIT_NS and sources:
                 self._add("wait", f"wait for {name_ranks(sources)}", since, event.start_ns)
-            number = plan.table.step_number(event.step)
+            number = table.step_number(event.step)
             name = "copy" if number is None else f"step {number}"
             self._add("step", name, event.start_ns, event.end_ns, slice=event.slice, sources=sources, targets=targets)
             since = event.end_ns

@@ -7,18 +7,18 @@ from ringcoll.schedule import Schedule
 from ringcoll.schedule.pipeline import pipeline_for
 from ringcoll.selection import rules
 from ringcoll.selection.fabric import fastest_on_fabric
-from ringcoll.selection.rules import Decision, Shape
+from ringcoll.selection.rules import Decision, Shape, SliceRule
 from ringcoll.selection.tuning import Tuning
 from ringcoll.topology import Topology
 
 
 class Slicing(NamedTuple):
-    """`slice_bytes` of the whole buffer go through the schedule at a time, and `window` slices overlap.
+    """A slice of the whole buffer goes through the schedule at a time, and `window` slices overlap.
 
-    On emulated links there is a `lane_window`, and each `slice_bytes` are cut into a whole window of slices.
+    On emulated links there is a `lane_window`, and the buffer is cut into whole windows of slices.
     """
 
-    slice_bytes: int
+    rule: SliceRule
     window: int
     lane_window: int = 0
 
@@ -29,17 +29,18 @@ class Selector:
     shape: Shape
     tuning: Tuning | None = None
 
-    def choose(self, collective: str, size: int, root: int, shared_arrays: bool) -> Decision:
-        """For a buffer of `size` bytes."""
+    def choose(self, collective: str, size: int, root: int, shared_arrays: bool) -> tuple[Decision, range]:
+        """For a buffer of `size` bytes. Also returns the sizes for which the answer is the same."""
         if self.topology.kind != "host" and size:
-            return Decision(fastest_on_fabric(collective, self.topology, size, root))
-        tuned = self.tuning.decide(collective, size) if self.tuning and not shared_arrays else None
-        return tuned or rules.decide(collective, size, self.shape, shared_arrays)
+            octave = 1 << size.bit_length() - 1
+            return Decision(fastest_on_fabric(collective, self.topology, size, root)), range(octave, 2 * octave)
+        tuned = self.tuning.ladder(collective) if self.tuning and not shared_arrays else None
+        decision, sizes = rules.rung(tuned or rules.ladder_for(collective, self.shape, shared_arrays), size)
+        return decision, sizes if self.topology.kind == "host" else range(1)
 
-    def slicing(self, schedule: Schedule, size: int, paced: bool, slice_bytes: int | None) -> Slicing:
-        if paced:
-            return Slicing(max(size, 1), *pipeline_for(schedule, self.topology, size))
-        return Slicing(
-            slice_bytes or rules.slice_bytes(schedule.collective, schedule.name, size, self.shape),
-            rules.window(self.shape),
-        )
+    def slicing(self, schedule: Schedule, slice_bytes: int | None) -> Slicing:
+        usual = rules.slice_rule(schedule.collective, schedule.name, self.shape)
+        return Slicing(SliceRule(slice_bytes, slice_bytes) if slice_bytes else usual, rules.window(self.shape))
+
+    def paced_slicing(self, schedule: Schedule, size: int) -> Slicing:
+        return Slicing(SliceRule(max(size, 1), max(size, 1)), *pipeline_for(schedule, self.topology, size))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ringcoll.algorithms.catalogue import ALGORITHMS
 from ringcoll.schedule.collectives import COLLECTIVES
-from ringcoll.selection.rules import Decision, Shape
+from ringcoll.selection.rules import Decision, Ladder, Shape
 from ringcoll.text.textfiles import read_text
 
 FORMAT_VERSION = 1
@@ -28,10 +28,11 @@ class Tuning:
     processor: str
     rows: tuple[Row, ...]
 
-    def decide(self, collective: str, size: int) -> Decision | None:
-        """The row of the nearest measured size, by ratio."""
-        rows = [row for row in self.rows if row.collective == collective]
-        return min(rows, key=lambda row: abs(math.log(row.bytes / max(size, 1)))).decision if rows else None
+    def ladder(self, collective: str) -> Ladder:
+        """Each size takes the row of the nearest measured size, by ratio."""
+        measured = {row.bytes: row.decision for row in reversed(self.rows) if row.collective == collective}
+        sizes = sorted(measured)
+        return [(math.isqrt(below * size) + bool(below), measured[size]) for below, size in zip([0, *sizes], sizes)]
 
 
 def describe(shape: Shape, processor: str) -> str:

@@ -9,8 +9,8 @@ from compiler.random_schedules import random_algorithm
 from ringcoll import ScheduleError
 from ringcoll.algorithms.catalogue import applicable, schedule_for
 from ringcoll.compiler import compile_schedule
-from ringcoll.kernels.layouts.packed import rows_at
-from ringcoll.kernels.layouts.table import FLAG, LANE, MESSAGE, NO_REQUEST, Lane, StepRow, Transfer, Wait
+from ringcoll.kernels.layouts.packed import rows_at, words_at
+from ringcoll.kernels.layouts.table import FLAG, LANE, MESSAGE, NO_REQUEST, Lane, SlotRow, StepRow, Transfer, Wait
 from ringcoll.schedule import Peer, Span
 from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.topology.specs import parse_spec
@@ -36,14 +36,13 @@ class Rank:
         self.sends_by_step = [rows_at(Transfer, record.sends, step.first_send, step.end_send) for step in steps]
         self.waits = [wait for waits in self.waits_by_step for wait in waits]
         self.sends = [send for sends in self.sends_by_step for send in sends]
-        self.regions = regions_of(self.table.footprint)
+        self.regions = regions_of(self.table.record)
 
 
-def regions_of(footprint):
+def regions_of(record):
     """For each region of the rank's host, the chunk in each of its slots, and whether that is widened."""
-    own = footprint.own_slots
-    slots = list(zip(footprint.slot_extents[own].tolist(), footprint.slot_widening[own].tolist()))
-    return [slots[first:end] for first, end in pairwise([0, *footprint.region_ends])]
+    slots = [(slot.extent, slot.widening) for slot in rows_at(SlotRow, record.slots, 0, record.slot_count)]
+    return [slots[first:end] for first, end in pairwise([0, *words_at(record.region_ends, record.region_count)])]
 
 
 def assert_every_receive_is_awaited_once(rank):

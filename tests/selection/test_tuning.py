@@ -4,8 +4,7 @@ import random
 import pytest
 from launch import mpirun, succeeded
 
-from ringcoll.selection.rules import Decision, Shape
-from ringcoll.selection.rules import rung
+from ringcoll.selection.rules import Decision, Shape, rung
 from ringcoll.selection.tuning import Row, Tuning, read_tuning, write_tuning
 
 TABLE = Tuning(

@@ -6,13 +6,14 @@ import sys
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, wraps
 from types import TracebackType
 from typing import Protocol
 
 from ringcoll.errors import RingcollError, notice
-from ringcoll.runtime.failure import forks
+from ringcoll.runtime.failure import forks, shutdown
 from ringcoll.runtime.failure.reports import Mail
 from ringcoll.runtime.team import mpi
 from ringcoll.runtime.team.mpi import MPI
@@ -24,17 +25,21 @@ _ABORT_SECONDS = 3.0  # what other threads and exit handlers get after an uncaug
 class Open(Protocol):
     def close(self, reason: str, error: BaseException | None = None) -> None: ...
 
+    def quiesce(self) -> None: ...
+
     def disown(self) -> None: ...
 
 
 _open: dict[Open, weakref.ref[object] | None] = {}  # and each one's user
+_lasting: set[Open] = set()
+before_finalize: list[Callable[[], None]] = []
 _draining: list[Mail] = []
 _uncaught: list[BaseException] = []
 _sweeping = threading.Lock()
 
 
 def register(engine: Open) -> None:
-    _hook_finalize()
+    hook_finalize()
     _open[engine] = None
     _sweep()
 
@@ -44,9 +49,15 @@ def close_after(engine: Open, user: object) -> None:
     _open[engine] = weakref.ref(user)
 
 
+def keep_until_finalize(engine: Open) -> None:
+    """Leave the engine open for the program's exit handlers and destructors."""
+    _lasting.add(engine)
+
+
 def unregister(engine: Open, mail: Mail | None) -> None:
     """Free an MPI communicator only once nothing can arrive on it, as MPI would reuse its context."""
     _open.pop(engine, None)
+    _lasting.discard(engine)
     if mail:
         _draining.append(mail)
     _sweep()
@@ -59,7 +70,7 @@ def _sweep() -> None:
     try:
         for engine, user in _open.copy().items():
             if user and user() is None:
-                _close(engine, "dropped its communicator")
+                close_quietly(engine, "dropped its communicator")
         for mail in [mail for mail in _draining if mail.is_drained()]:
             _draining.remove(mail)
             with suppress(MPI.Exception):
@@ -68,7 +79,7 @@ def _sweep() -> None:
         _sweeping.release()
 
 
-def _close(engine: Open, reason: str, uncaught: BaseException | None = None) -> None:
+def close_quietly(engine: Open, reason: str, uncaught: BaseException | None = None) -> None:
     """No caller is left to catch an error, so it is printed, and fails the job at its end."""
     try:
         engine.close(reason, uncaught)
@@ -80,9 +91,11 @@ def _close(engine: Open, reason: str, uncaught: BaseException | None = None) -> 
 def _close_all(*_: object) -> None:
     if not mpi.is_running():
         return
+    for function in list(before_finalize):
+        function()
     with _sweeping:
         for engine in list(_open):
-            _close(engine, "exited", _uncaught[0] if _uncaught else None)
+            close_quietly(engine, "exited", _uncaught[0] if _uncaught else None)
     start = time.monotonic()
     while _draining and not _uncaught and time.monotonic() - start < _DRAIN_SECONDS:
         _sweep()
@@ -93,7 +106,7 @@ def _close_all(*_: object) -> None:
 
 
 @cache
-def _hook_finalize() -> None:
+def hook_finalize() -> None:
     """A program may finalise MPI itself, and MPI then first deletes this attribute.
 
     By then MPICH has turned its locks off, which pending asynchronous calls need. So mpi4py's call closes earlier.
@@ -112,7 +125,14 @@ def _hook_finalize() -> None:
 def _at_exit() -> None:
     if mpi.is_forked() and mpi.is_running():
         forks.leave()
-    _close_all()
+    if not before_finalize or _uncaught or not mpi.is_running():
+        _close_all()
+        return
+    for engine in [engine for engine in _open if engine not in _lasting]:
+        close_quietly(engine, "exited")
+    for engine in _lasting:
+        engine.quiesce()
+    shutdown.after_all_destructors(_close_all)
 
 
 def _after_fork() -> None:
@@ -120,9 +140,19 @@ def _after_fork() -> None:
     for engine in _open:
         engine.disown()
     _open.clear()
+    _lasting.clear()
     _draining.clear()
     _sweeping = threading.Lock()
     forks.follow_exits()
+
+
+def note_uncaught(error: BaseException) -> None:
+    """The job is ending with this error, so nothing at exit waits for other ranks."""
+    _uncaught.append(error)
+
+
+def is_failing() -> bool:
+    return bool(_uncaught)
 
 
 def _abort_job(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
@@ -132,7 +162,7 @@ def _abort_job(kind: type[BaseException], error: BaseException, trace: Traceback
     if mpi.is_forked():
         forks.note_status(status)
     elif mpi.is_running() and MPI.COMM_WORLD.size > 1 and not (sys.flags.inspect or hasattr(sys, "ps1")):
-        _uncaught.append(error)
+        note_uncaught(error)
         mpi.abort_at_exit(status)
         deadline = threading.Timer(_ABORT_SECONDS, MPI.COMM_WORLD.Abort, [status])
         deadline.daemon = True

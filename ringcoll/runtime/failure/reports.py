@@ -11,8 +11,9 @@ import zlib
 from contextlib import suppress
 from typing import NamedTuple
 
-from ringcoll.kernels.layouts.shared import CONTROL_TAG, DESK_HISTORY, DESK_STATUS, ENTRY_BYTES, STATUS_BYTES
+from ringcoll.kernels.layouts.shared import CONTROL_TAG, DESK_HISTORY, DESK_STATUS, ENTRY_BYTES, HISTORY, STATUS_BYTES
 from ringcoll.runtime.memory.host import HostMemory
+from ringcoll.runtime.signature import Signature
 from ringcoll.runtime.team.members import Team
 from ringcoll.runtime.team.mpi import MPI
 
@@ -112,7 +113,7 @@ class Reports:
 
     def _desk(self, rank: int) -> bytes:
         start = self._memory.desk_offset(rank)
-        return self._memory.mapping[start + DESK_HISTORY : start + DESK_STATUS + STATUS_BYTES]
+        return bytes(self._memory.mapping[start + DESK_HISTORY : start + DESK_STATUS + STATUS_BYTES])
 
     def post(self, status: Status, mail: bool) -> None:
         """Put a status on this rank's desk, and if `mail`, send the desk to the other hosts. An end is final."""
@@ -129,6 +130,11 @@ class Reports:
     def read(self, rank: int) -> Report:
         """The report of a rank on this host."""
         return Report.parse(self._desk(rank), self._desk(rank))
+
+    def own_signature(self, call: int) -> Signature:
+        """Of one of this rank's recent calls."""
+        start = self._memory.desk_offset(self._rank) + DESK_HISTORY + call % HISTORY * ENTRY_BYTES
+        return Signature.unpack(_ENTRY.unpack_from(self._memory.mapping, start)[2])
 
     def gather(self) -> dict[int, Report]:
         """By rank. A rank of another host that has sent no notice is left out."""

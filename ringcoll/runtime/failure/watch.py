@@ -9,6 +9,7 @@ from ringcoll.runtime.failure import diagnosis
 from ringcoll.runtime.failure.diagnosis import Roll
 from ringcoll.runtime.failure.reports import Report, Reports, Status
 from ringcoll.runtime.memory.host import HostMemory
+from ringcoll.runtime.plans import prepared_at
 from ringcoll.runtime.team import mpi
 from ringcoll.runtime.team.members import Team
 from ringcoll.runtime.team.mpi import MPI
@@ -19,18 +20,8 @@ _SUSPENDED_NS = 500_000_000  # a waiting rank looks ten times as often, unless i
 
 
 class Watch:
-    """`resume` runs the executor for a while and says whether the call is done. `awaited` names its peers."""
-
-    def __init__(
-        self,
-        team: Team,
-        memory: HostMemory,
-        state: State,
-        resume: Callable[[], bool],
-        awaited: Callable[[], tuple[int, ...]],
-    ) -> None:
+    def __init__(self, team: Team, memory: HostMemory, state: State) -> None:
         self.team, self.memory, self.state = team, memory, state
-        self.resume, self.awaited = resume, awaited
         self.reports = Reports(team, memory)
         self.failure: BaseException | None = None
         self._announced = self._overdue = self._warned = 0  # the last calls for which these held
@@ -40,21 +31,18 @@ class Watch:
     def has_ended(self) -> bool:
         return self.reports.has_ended
 
-    def supervise(self) -> bool:
-        """See a stalled call to its end, or raise the reason why it has none."""
-        try:
-            while True:
-                self._look()
-                self._looked_ns = time.monotonic_ns()
-                if self.resume():
-                    return True
-        except BaseException as error:
-            self.failure = error
-            if isinstance(error, RingcollError):
-                self.end(self.state.call, type(error), str(error), gave_up=True)
-            else:
-                self.end(self.state.call, PeerFailure, f"raised {error!r}")
-            raise
+    def look(self) -> None:
+        """Look into a stalled call, and raise the reason if it can have no end."""
+        self._look()
+        self._looked_ns = time.monotonic_ns()
+
+    def fail(self, error: BaseException) -> None:
+        """Give up the running call for this error."""
+        self.failure, call = error, max(self.state.number, 1)
+        if isinstance(error, RingcollError):
+            self.end(call, type(error), str(error), gave_up=True)
+        else:
+            self.end(call, PeerFailure, f"raised {error!r}")
 
     def end(self, call: int, error: type[RingcollError], reason: str, gave_up: bool = False) -> None:
         """Tell all ranks that this one takes no part from `call` on, and what they should raise."""
@@ -65,7 +53,7 @@ class Watch:
     def confirm(self) -> None:
         """Give the others a moment to object to calls that this rank left without hearing from them."""
         self.reports.post(Status(), mail=True)
-        reports = self._await(lambda report: report.last_call >= self.state.call or report.status.end > 0)
+        reports = self._await(lambda report: report.last_call >= self.state.number or report.status.end > 0)
         self._check_agreement(reports)
 
     def _sound_alarm(self, call: int) -> None:
@@ -73,21 +61,28 @@ class Watch:
         alarm.value = min(alarm.value or call, call)
 
     def _subject(self) -> str:
-        return diagnosis.subject(self.reports.read(self.team.rank), self.state.call)
+        return diagnosis.subject(self.reports.read(self.team.rank), self.state.number)
+
+    def _awaited(self) -> tuple[int, ...]:
+        """The peers whose messages the oldest unfinished slice lacks."""
+        state, plan = self.state, prepared_at(self.state.plan)
+        return plan.awaited(state) if plan and state.finished < state.started else ()
 
     def _post(self, mail: bool, asks: bool = False) -> None:
-        call = self.state.call
-        status = Status(waits_for=self.awaited(), asks=asks, overdue=self._overdue == call, warned=self._warned == call)
+        call = self.state.number
+        status = Status(
+            waits_for=self._awaited(), asks=asks, overdue=self._overdue == call, warned=self._warned == call
+        )
         self.reports.post(status, mail or self.reports.mail.asked)
 
     def _idle_seconds(self) -> float:
         """Time that this rank spent suspended is not held against the others, so it counts as a brief stall."""
         state, now = self.state, time.monotonic_ns()
-        if not state.idle_since_ns:
+        if not state.waiting.idle_since_ns:
             return 0.0
-        if (unseen := now - max(self._looked_ns, state.idle_since_ns)) > _SUSPENDED_NS:
-            state.idle_since_ns += unseen - _SUSPENDED_NS // 10
-        return (now - state.idle_since_ns) / 1e9
+        if (unseen := now - max(self._looked_ns, state.waiting.idle_since_ns)) > _SUSPENDED_NS:
+            state.waiting.idle_since_ns += unseen - _SUSPENDED_NS // 10
+        return (now - state.waiting.idle_since_ns) / 1e9
 
     def _look(self) -> None:
         state, mail = self.state, self.reports.mail
@@ -96,25 +91,25 @@ class Watch:
             if report.status.end:
                 self._sound_alarm(report.status.end)
         stalled = idle > _STALL_SECONDS
-        self._post(mail=stalled and self._announced < state.call)
-        if not (stalled or state.mpi_error or 0 < self.memory.alarm.value <= state.call):
+        self._post(mail=stalled and self._announced < state.number)
+        if not (stalled or state.mpi.error or 0 < self.memory.alarm.value <= state.number):
             return
         if stalled:
-            self._announced = state.call
+            self._announced = state.number
         self._check_peers(self.reports.gather())
-        if state.mpi_error:
+        if state.mpi.error:
             self._check_peers(self._roll_call().reports)
-            raise PeerFailure(f"{self._subject()}: MPI failed: {MPI.Get_error_string(state.mpi_error)}")
-        if idle > mpi.warning_seconds(self.team.timeout) and self._overdue < state.call:
+            raise PeerFailure(f"{self._subject()}: MPI failed: {MPI.Get_error_string(state.mpi.error)}")
+        if idle > mpi.warning_seconds(self.team.timeout) and self._overdue < state.number:
             self._warn(idle)
         elif idle > self.team.timeout:
             roll = self._roll_call()
             self._check_peers(roll.reports)  # if another rank timed out first, all repeat its verdict
-            raise diagnosis.timeout(self.team, roll, state.call)
+            raise diagnosis.timeout(self.team, roll, state.number)
 
     def _warn(self, idle: float) -> None:
         """Of the ranks that have waited this long, the first speaks for all, unless another already has."""
-        call = self._overdue = self.state.call
+        call = self._overdue = self.state.number
         roll = self._roll_call()
         self._check_peers(roll.reports)
         heard = {rank: report.status for rank, report in roll.reports.items() if rank not in roll.silent}
@@ -126,7 +121,7 @@ class Watch:
 
     def _check_peers(self, reports: dict[int, Report]) -> None:
         self._check_agreement(reports)
-        call = self.state.call
+        call = self.state.number
         if dead := [rank for rank in self.team.dead_ranks() if rank not in reports or not reports[rank].status.end]:
             mpi.finalize_without_launcher()  # this rank may exit before MPI hears of the death
             raise PeerFailure(f"{self._subject()}: {self.team.name(dead)} died")

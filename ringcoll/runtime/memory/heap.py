@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from ringcoll.runtime.memory.host import address_of_mapping, map_sparse
+from ringcoll.runtime.memory.mappings import address_of_mapping, map_sparse
 from ringcoll.runtime.team.members import Team
 
 _ADDRESS_BYTES = 1 << 42  # the most address space that one heap takes; only pages in use take memory

@@ -2,19 +2,16 @@
 
 import ctypes
 import mmap
-import os
-import tempfile
-from collections.abc import Callable
-from contextlib import suppress
 from typing import NamedTuple
 
 from ringcoll.errors import notice
-from ringcoll.kernels.layouts.shared import DESK_BYTES, LINE_BYTES
-from ringcoll.runtime.memory.memfd import create_memfd
+from ringcoll.kernels.layouts.plan import Pool
+from ringcoll.kernels.layouts.shared import DESK_BYTES, DESK_CLOSED, LINE_BYTES, PARCEL_BYTES
+from ringcoll.runtime.memory.arena import Piece, take_piece
 from ringcoll.runtime.team.members import Team
 
 
-class Pool(NamedTuple):
+class PoolSize(NamedTuple):
     """Frames that slices use in turn. A frame holds all of one slice's slots on one host."""
 
     frames: int
@@ -22,83 +19,17 @@ class Pool(NamedTuple):
 
 
 # Many small frames let a rank start call after call without asking whether the others have finished.
-SMALL = Pool(frames=16, bytes_per_rank=32 << 10)
-LARGE = Pool(frames=4, bytes_per_rank=1536 << 10)
+SMALL = PoolSize(frames=16, bytes_per_rank=32 << 10)
+LARGE = PoolSize(frames=4, bytes_per_rank=1536 << 10)
 
 _STAGGER_BYTES = 5 * LINE_BYTES  # keeps the frames' flags out of one cache set
+# A stream between hosts has a buffer each way for each peer, within this total where that leaves them large enough.
+_MESSAGES_BYTES, _LEAST_MESSAGE_BYTES, _MOST_MESSAGE_BYTES = 8 << 20, 16 << 10, 256 << 10
 
 
-def split_large(frames: int) -> Pool:
+def split_large(frames: int) -> PoolSize:
     """The large pool's memory as another number of frames. Only for calls that begin with all ranks idle."""
-    return Pool(frames, LARGE.frames * LARGE.bytes_per_rank // frames - _STAGGER_BYTES)
-
-
-class _Offer(NamedTuple):
-    """An open file for a host's other ranks to map, and what to remove once they have."""
-
-    descriptor: int
-    path: str
-    temporary: bool = False
-
-
-def _anonymous_file(size: int) -> _Offer:
-    """It needs no room in /dev/shm, and leaves nothing behind even after SIGKILL."""
-    descriptor = create_memfd()
-    os.ftruncate(descriptor, size)
-    return _Offer(descriptor, f"/proc/{os.getpid()}/fd/{descriptor}")
-
-
-def _named_file(size: int) -> _Offer:
-    """Its pages are reserved now, as running out later would be a SIGBUS."""
-    descriptor, path = tempfile.mkstemp(prefix="ringcoll-", dir="/dev/shm")
-    try:
-        os.posix_fallocate(descriptor, 0, size)
-    except OSError:
-        os.close(descriptor)
-        os.unlink(path)
-        raise
-    return _Offer(descriptor, path, temporary=True)
-
-
-def _attach(path: str, identity: tuple[int, int], size: int) -> mmap.mmap | None:
-    with suppress(OSError, ValueError):
-        status = os.stat(path)
-        if (status.st_dev, status.st_ino) == identity:  # in another PID namespace the path is a stranger's
-            with open(path, "r+b") as file:
-                return mmap.mmap(file.fileno(), size)
-    return None
-
-
-def map_shared(team: Team, group: list[int], size: int) -> mmap.mmap | None:
-    """Collective. Map one file on all ranks of `group`. Gives None on the whole team if any rank cannot."""
-    return _try_mapping(team, group, size, _anonymous_file) or _try_mapping(team, group, size, _named_file)
-
-
-def map_sparse(team: Team, group: list[int], size: int) -> mmap.mmap | None:
-    """As `map_shared`, for a file that takes memory only where it is written."""
-    return _try_mapping(team, group, size, _anonymous_file)
-
-
-def _try_mapping(team: Team, group: list[int], size: int, make: Callable[[int], _Offer]) -> mmap.mmap | None:
-    offer = invitation = None
-    if team.rank == group[0]:
-        with suppress(OSError):
-            offer = make(size)
-            status = os.fstat(offer.descriptor)
-            invitation = offer.path, (status.st_dev, status.st_ino)
-    try:
-        invitation = team.share(invitation)[group[0]]
-        mapping = _attach(invitation[0], invitation[1], size) if invitation else None
-        return mapping if all(team.share(mapping is not None)) else None
-    finally:
-        if offer:
-            os.close(offer.descriptor)
-            if offer.temporary:
-                os.unlink(offer.path)
-
-
-def address_of_mapping(mapping: mmap.mmap) -> int:
-    return ctypes.addressof(ctypes.c_char.from_buffer(mapping))
+    return PoolSize(frames, LARGE.frames * LARGE.bytes_per_rank // frames - _STAGGER_BYTES)
 
 
 class HostMemory:
@@ -106,33 +37,46 @@ class HostMemory:
 
     def __init__(self, team: Team, shared: bool) -> None:
         names: list[object] = [(member.host, member.machine) for member in team.members]
-        mapping = None
+        piece = None
         if shared and len(set(names)) < team.size:
             self.ranks = [rank for rank, name in enumerate(names) if name == names[team.rank]]
-            mapping = map_shared(team, self.ranks, self._size())
-            if mapping is None and team.rank == 0:
+            marks = [self.desk_offset(rank) + DESK_CLOSED for rank in self.ranks]
+            piece = take_piece(team, self.ranks, self._size(), marks)
+            if piece is None and team.rank == 0:
                 notice("ranks cannot share memory here, so all data goes through MPI, which is slower")
-        if mapping is None:
+        if piece is None:
             names, self.ranks = list(range(team.size)), [team.rank]
-            mapping = mmap.mmap(-1, self._size(), mmap.MAP_PRIVATE)
+            piece = Piece(mmap.mmap(-1, self._size(), mmap.MAP_PRIVATE), 0, self._size(), DESK_CLOSED)
         numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
         self.hosts = [numbers[name] for name in names]
-        self.cache_bytes = team.cache_bytes()
-        self.mapping = mapping
-        self.address = address_of_mapping(mapping)
+        self.mapping, self.close = piece.view, piece.close
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(piece.view))
         self.alarm = ctypes.c_int64.from_address(self.address)
+        fair = _MESSAGES_BYTES // (2 * team.size) & -LINE_BYTES
+        self.message_bytes = min(max(fair, _LEAST_MESSAGE_BYTES), _MOST_MESSAGE_BYTES)
+        self._messages: mmap.mmap | None = None
 
     def desk_offset(self, rank: int) -> int:
         return LINE_BYTES + self.ranks.index(rank) * DESK_BYTES
 
-    def frame_bytes(self, pool: Pool) -> int:
-        return pool.bytes_per_rank * len(self.ranks) + _STAGGER_BYTES
-
-    def pool_address(self, pool: Pool) -> int:
+    def pool(self, size: PoolSize) -> Pool:
         """A pool that `split_large` made lies where the large one does."""
-        start = self.address + LINE_BYTES + len(self.ranks) * DESK_BYTES
-        return start if pool is SMALL else start + SMALL.frames * self.frame_bytes(SMALL)
+        start = self.address + self._desks_bytes() + (0 if size is SMALL else SMALL.frames * self._frame_bytes(SMALL))
+        return Pool(start, self._frame_bytes(size), size.frames - 1, size.bytes_per_rank)
+
+    def message_buffer(self, peer: int, leaves: bool) -> int:
+        """The address of room for a parcel and `message_bytes`, for a stream to or from a rank of another host."""
+        room = self.message_bytes + LINE_BYTES
+        if self._messages is None:
+            self._messages = mmap.mmap(-1, 2 * len(self.hosts) * room, mmap.MAP_PRIVATE)
+        start = ctypes.addressof(ctypes.c_char.from_buffer(self._messages))
+        return start + (2 * peer + leaves) * room + LINE_BYTES - PARCEL_BYTES
+
+    def _desks_bytes(self) -> int:
+        return LINE_BYTES + len(self.ranks) * DESK_BYTES
+
+    def _frame_bytes(self, size: PoolSize) -> int:
+        return size.bytes_per_rank * len(self.ranks) + _STAGGER_BYTES
 
     def _size(self) -> int:
-        pools = sum(pool.frames * self.frame_bytes(pool) for pool in (SMALL, LARGE))
-        return LINE_BYTES + len(self.ranks) * DESK_BYTES + pools
+        return self._desks_bytes() + sum(size.frames * self._frame_bytes(size) for size in (SMALL, LARGE))

@@ -29,6 +29,7 @@ class Member(NamedTuple):
     cpus: frozenset[int]
     quota_cores: float
     neighbours: int
+    has_threads: bool  # any of its threads may call MPI
 
 
 def describe_self() -> Member:
@@ -40,7 +41,16 @@ def describe_self() -> Member:
             pid_space = machine + os.readlink("/proc/self/ns/pid")
     neighbours = max(int(text) if (text := os.environ.get(name, "")).isdigit() else 1 for name in _NEIGHBOURS)
     cpus = frozenset(os.sched_getaffinity(0))
-    return Member(host, machine, os.getpid(), pid_space, cpus, quota_cores(), neighbours)
+    return Member(
+        host,
+        machine,
+        os.getpid(),
+        pid_space,
+        cpus,
+        quota_cores(),
+        neighbours,
+        MPI.Query_thread() == MPI.THREAD_MULTIPLE,
+    )
 
 
 def _process_state(pid: int) -> str:
@@ -70,7 +80,7 @@ def _ranks_per_core(near: list[Member]) -> float:
 
 @dataclass(frozen=True)
 class Team:
-    """`comm` is private to ringcoll, so its messages never match the user's.
+    """ringcoll sends no data on `comm`, unless an engine has made it for that.
 
     `crowding[r]` is the ranks a core on rank r's machine. `token` is random, and the same on all ranks.
     """
@@ -85,7 +95,6 @@ class Team:
     @classmethod
     def gather(cls, comm: MPI.Intracomm, timeout: float) -> "Team":
         """Collective. The wait allows for another host that is still compiling."""
-        comm.Set_errhandler(MPI.ERRORS_RETURN)
         members, tokens = zip(
             *mpi.all_gather(comm, (describe_self(), secrets.randbits(63)), timeout + _COMPILE_SECONDS)
         )
@@ -141,9 +150,12 @@ class Team:
             lines.append(f"  nothing yet from {self.name(absent)}")
         return MismatchError("\n".join([f"{subject}: ranks disagree on {field}", *lines]))
 
-    def part(self, comm: MPI.Intracomm, ranks: Sequence[int]) -> "Team":
-        """The team of `comm`, whose members are these ranks. The others still crowd their machines."""
+    def part(self, comm: MPI.Intracomm, ranks: Sequence[int], comm_number: int = 0) -> "Team":
+        """The team of `comm`, whose members are these ranks. The others still crowd their machines.
+
+        `comm_number` tells it from earlier teams of the same ranks.
+        """
         comm.Set_errhandler(MPI.ERRORS_RETURN)
-        token = mpi.all_gather(comm, secrets.randbits(63), self.timeout)[0]
+        token = hash((self.token, comm_number, *ranks))
         members, crowding = tuple(self.members[r] for r in ranks), tuple(self.crowding[r] for r in ranks)
         return Team(comm, comm.rank, members, crowding, token, self.timeout)

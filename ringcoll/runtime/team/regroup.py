@@ -16,6 +16,12 @@ def subteam(team: Team, ranks: Sequence[int]) -> Team:
     return team.part(mpi.comm_of(team.comm, ranks, CREATE_TAG), ranks)
 
 
+def split(team: Team, ranks: Sequence[int], number: int) -> Team | None:
+    """Collective on the whole team. Each rank names those of its own part, in their new order, or none."""
+    comm = MPI.Intracomm(team.comm).Split(*((ranks[0], ranks.index(team.rank)) if ranks else (MPI.UNDEFINED, 0)))
+    return team.part(comm, ranks, number) if ranks else None
+
+
 def agree_on_failed(team: Team, failed: list[int]) -> None:
     """Make sure that all survivors are here and name the same ranks, as MPI would hang otherwise."""
     peers = [rank for rank in range(team.size) if rank not in failed and rank != team.rank]

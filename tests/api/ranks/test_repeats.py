@@ -1,10 +1,12 @@
-"""A repeated call runs with no Python, and a call that only looks like an earlier one gets its own result."""
+"""No length, root or set of counts enters Python, and a call that only looks like an earlier one gets its own result."""
 
+import array
 import gc
 import inspect
 import random
 import sys
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,45 +15,98 @@ from oracle import assert_equal, inputs, reduced
 
 import ringcoll
 from ringcoll.algorithms import direct
+from ringcoll.api import interpreter
+from ringcoll.kernels.layouts.record import Record
 
 
-def frames_entered(call):
-    """The Python functions that `call` starts, but for those that see a long wait through."""
+def frames_entered(call, *arguments):
+    """The Python functions that `call` starts, but for those that look into a long wait."""
     names = []
     gc.disable()  # a collection may start finalisers
     sys.setprofile(lambda frame, event, _: event == "call" and names.append(frame.f_code.co_name))
     try:
-        call()
+        call(*arguments)
     finally:
         sys.setprofile(None)
         gc.enable()
-    return names[1 : names.index("supervise") if "supervise" in names else None]
+    return names[1 : names.index("look") if "look" in names else None]
 
 
-def test_repeats_run_no_python(transport):
-    comm = ringcoll.Communicator()
-    n = comm.size
-    x, y, wide, other, ones = np.zeros(1), np.zeros(1), np.zeros(n), np.zeros(n), np.ones(n, np.int32)
-    fast = ringcoll.accelerate(MPI.COMM_WORLD.Dup())
-    for call in [
-        lambda: comm.all_reduce(x[:], "MAX".lower(), out=y[:], algorithm="ring"),
-        lambda: comm.all_gather(x),
-        lambda: comm.all_gather(x, counts=[1] * n, out=wide),
-        lambda: comm.reduce_scatter(wide, counts=ones),
-        lambda: comm.all_to_all(wide),
-        lambda: comm.reduce(x, MPI.SUM, np.int64(n - 1), out=y),
-        lambda: comm.broadcast(root=0, x=x),
-        lambda: comm.barrier(),
-        lambda: fast.Allreduce([x, 1, MPI.DOUBLE], (y, "d"), op=MPI.MIN),
-        lambda: fast.Allgatherv(MPI.IN_PLACE, [wide, (ones, list(range(n))), MPI.DOUBLE]),
-        lambda: fast.Alltoall(wide, other),
-        lambda: fast.Reduce(x, y),
-    ]:
-        assert frames_entered(call)
-        assert frames_entered(call) == []
-    assert fast.stats()["accelerated"] == {"Allreduce": 2, "Allgatherv": 2, "Alltoall": 2, "Reduce": 2}
+class Subclass(np.ndarray):
+    pass
+
+
+def test_a_new_length_or_new_counts_run_no_python(transport):
+    comm, fast = ringcoll.Communicator(), ringcoll.accelerate(MPI.COMM_WORLD.Dup())
+    n, r = comm.size, comm.rank
+    x, y, numbers = np.zeros(64 * n), np.zeros(64 * n), array.array("d", [0] * 64)
+    records, spaced = np.zeros(64, "f8,i4"), MPI.DOUBLE.Create_resized(0, 16).Commit()
+    calls = [
+        lambda k, rows, sent, due: comm.all_reduce(x[:k], "MAX".lower(), out=y[:k], algorithm="ring"),
+        lambda k, rows, sent, due: comm.all_reduce(x[: 2 * k : 2]),
+        lambda k, rows, sent, due: comm.all_reduce(x[:k].view(Subclass), async_op=True, algorithm="direct"),
+        lambda k, rows, sent, due: comm.all_reduce(memoryview(numbers)[:k]),
+        lambda k, rows, sent, due: comm.all_reduce(records[:k], "minloc"),
+        lambda k, rows, sent, due: (comm.all_reduce(numbers), comm.all_reduce(np.float32(k)), comm.broadcast(k)),
+        lambda k, rows, sent, due: comm.reduce(x[:k], MPI.SUM, np.int64(n - 1), out=y[:k]),
+        lambda k, rows, sent, due: comm.scan(x[:k], exclusive=True),
+        lambda k, rows, sent, due: comm.broadcast(root=0, x=records[:k]),
+        lambda k, rows, sent, due: comm.all_gather(x[: rows[r]], counts=rows),
+        lambda k, rows, sent, due: comm.all_gather(x[: rows[r]], counts="auto"),
+        lambda k, rows, sent, due: comm.gather(x[: rows[r]], counts=rows),
+        lambda k, rows, sent, due: comm.scatter(x[: sum(rows)], out=y[: rows[r]], counts=rows),
+        lambda k, rows, sent, due: comm.reduce_scatter(x[: sum(rows)], counts=np.array(rows, np.int32)),
+        lambda k, rows, sent, due: comm.all_to_all(x[: k * n]),
+        lambda k, rows, sent, due: comm.all_to_all(x[: sum(sent)], send_counts=sent, recv_counts=due),
+        lambda k, rows, sent, due: comm.all_to_all(x[: sum(sent)], send_counts=sent, out=y[: sum(due)]),
+        lambda k, rows, sent, due: comm.all_to_all(x[: sum(sent)], send_counts=tuple(sent), algorithm="ring"),
+        lambda k, rows, sent, due: comm.barrier(),
+        lambda k, rows, sent, due: fast.Allreduce([x, k, MPI.DOUBLE], (y[:k], "d"), op=MPI.MIN),
+        lambda k, rows, sent, due: fast.Bcast([x, k, spaced]),
+        lambda k, rows, sent, due: fast.Allgatherv(MPI.IN_PLACE, [y, (rows, range(0, 64 * n, 64)), MPI.DOUBLE]),
+        lambda k, rows, sent, due: fast.Gatherv(x[: rows[r]], [y, rows]),
+        lambda k, rows, sent, due: fast.Alltoallv([x, sent], [y, due]),
+    ]
+    for number, call in enumerate(calls):
+        for k in range(2, 9):
+            counts = np.random.default_rng(k).integers(0, 2 * k, (n, n))
+            entered = frames_entered(call, k, counts[0].tolist(), counts[r].tolist(), counts[:, r].tolist())
+            assert k == 2 or entered[:1] in ([], ["start"]), (number, entered)  # the background thread may start
+        comm.barrier()
+    assert frames_entered(lambda: comm.all_reduce(x, "prod"))  # a kind of call that is new does enter it
+    assert fast.stats()["accelerated"]["Alltoallv"] == 7
     fast.Free()
     comm.close()
+
+
+def test_memory_is_flat_over_changing_counts(comm):
+    n, chance = comm.size, np.random.default_rng(0)
+    x, y = np.zeros(50 * n), np.zeros(50 * n)
+
+    def resident_after(calls):
+        for counts in chance.integers(0, 50, (calls, n, n)).tolist():
+            sent, due = counts[comm.rank], [row[comm.rank] for row in counts]
+            comm.all_to_all(x[: sum(sent)], out=y[: sum(due)], send_counts=sent, recv_counts=due)
+            comm.all_gather(x[: counts[0][comm.rank]], counts=counts[0])
+        return int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0])
+
+    before = resident_after(10_000 // n**2)
+    assert resident_after(10_000 // n**2) - before < 1024
+
+
+def test_arrays_are_read_through_python_where_numpys_layout_is_unknown(comm, monkeypatch):
+    assert interpreter.knows_array_layout()
+    shifted = dict.fromkeys(["references", "type", "axes", "data", "shape", "strides", "base", "dtype", "flags"], int)
+    monkeypatch.setattr(
+        interpreter.ArrayObject, "from_address", type("Other", (Record,), {"__annotations__": shifted}).from_address
+    )
+    assert not interpreter.knows_array_layout()
+    monkeypatch.undo()
+    monkeypatch.setattr(interpreter.interpreter(), "array_type", 0)
+    arrays = inputs(comm.size, (4, 6))
+    assert "_describe" in frames_entered(lambda: comm.all_reduce(np.ones(1)))
+    assert_equal(comm.all_reduce(arrays[comm.rank].copy()[:, ::2]), reduced(arrays)[:, ::2])
+    assert_equal(comm.all_gather(arrays[comm.rank], counts=np.full(comm.size, 4)), np.concatenate(arrays))
 
 
 def test_the_same_array_twice_and_then_two(comm):
@@ -78,7 +133,6 @@ def test_counts_and_roots_that_change_in_place(comm, kind):
 
 
 def test_seeded_calls_that_differ_in_one_thing(comm):
-    """More kinds than there are memos, so they displace each other too."""
     n, r, choose = comm.size, comm.rank, random.Random(7).choice
     options = {
         "shape": [(n,), (n, 1), (n, 2), (2 * n,), (n, 0)],

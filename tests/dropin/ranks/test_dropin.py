@@ -201,15 +201,16 @@ def test_falling_through(fast):
         np.frombuffer(target, np.int64)[:] += np.frombuffer(source, np.int64)
 
     own = MPI.Op.Create(add, commute=True)
-    for datatype, op in ((MPI.LONG, own), (PAIR, own), (MPI.INT_INT, MPI.MINLOC), (MPI.LONG, MPI.LXOR)):
-        compare(fast, "Allreduce", lambda t=datatype: ((x := numbers(4),), (None, [x, t])), "fell_through", op=op)
+    for datatype, op in ((MPI.LONG, own), (PAIR, own), (MPI.LONG_DOUBLE, MPI.MAX)):
+        compare(fast, "Allreduce", lambda t=datatype: ((x := np.zeros(4, int),), (None, [x, t])), "fell_through", op=op)
     compare(fast, "Reduce", lambda: ((out := numbers(2),), (numbers(2), out, own)), "fell_through")
-    compare(fast, "Scan", lambda: ((out := numbers(2),), (numbers(2), out)), "fell_through")
     own.Free()
-    assert fast.allgather(RANK) == list(range(SIZE))
-    fast.Ibarrier().Wait()
-    assert fast.stats()["fell_through"]["allgather"] == fast.stats()["fell_through"]["Ibarrier"] == 1
-    assert "Python objects" in fast.summary()
+    request = fast.Barrier_init()
+    request.Start()
+    request.Wait()
+    request.Free()
+    assert fast.stats()["fell_through"]["Barrier_init"] == 1
+    assert "persistent" in fast.summary()
 
 
 def test_messages_progress_during_a_barrier(fast):

@@ -83,7 +83,7 @@ def on_one_core(everyones):
 
 def assert_takes_turns(comm):
     """Ranks that spin until they are preempted would need a scheduler's time slice for every call."""
-    assert comm._engine.state.spins == 0
+    assert comm._engine.state.waiting.spins == 0
     x, used = np.zeros(8), time.process_time()
     for _ in range(1000):
         comm.all_reduce(x)
@@ -106,7 +106,7 @@ def test_a_quota_of_one_core_among_many(transport, monkeypatch):
     monkeypatch.setattr("ringcoll.runtime.team.members.quota_cores", lambda: 1.0)
     with ringcoll.Communicator(timeout=30) as comm:
         assert_takes_turns(comm)
-        assert comm._engine.state.yield_ns <= 1_000_000  # yielding would spend the quota
+        assert comm._engine.state.waiting.yield_ns <= 1_000_000  # yielding would spend the quota
 
 
 def holdings():

@@ -1,0 +1,37 @@
+"""Recognises the schedules in which no rank needs to know a length but those of its own blocks."""
+
+from typing import NamedTuple
+
+from ringcoll.schedule import Peer, Schedule
+from ringcoll.schedule.dataflow import NONE
+from ringcoll.schedule.verify import Proof
+
+
+class DirectTable(NamedTuple):
+    """A schedule whose every message is one whole block, from its sender's input to its receiver's output.
+
+    `targets[r]` are the ranks that rank r sends to, in the schedule's order. With `multicast`, all get the same block.
+    """
+
+    schedule: Schedule
+    targets: list[list[int]]
+    multicast: bool
+
+
+def direct_table(proof: Proof) -> DirectTable | None:
+    """None if the schedule relays, splits or folds a block."""
+    flow, grid = proof.flow, proof.flow.grid
+    if grid.collective.reduces or grid.chunks != grid.blocks:
+        return None
+    targets: list[list[int]] = [[] for _ in range(flow.schedule.size)]
+    for number, step in enumerate(flow.steps):
+        peers, rank = [write.rank for write in step.writes if isinstance(write, Peer)], flow.rank_of(number)
+        if len(proof.results[number]) != 1:
+            return None
+        if isinstance(step.reads[0], Peer):
+            if peers or proof.results[number][0] not in proof.outputs[rank].values():
+                return None
+        elif len(peers) < len(step.writes) or proof.operands[number][0][0].step != NONE:
+            return None
+        targets[rank] += peers
+    return DirectTable(flow.schedule, targets, grid.collective.name in ("broadcast", "all_gather"))

@@ -1,0 +1,97 @@
+"""The engines of the drop-in's communicators. That of a freed one serves the next that has the same ranks."""
+
+import ctypes
+import threading
+from collections.abc import Hashable
+
+from ringcoll.api.consensus import agreed_topology, agreed_tuning, selector_for
+from ringcoll.api.dispatch import Dispatcher
+from ringcoll.api.settings import Settings
+from ringcoll.dropin.complaints import complaint
+from ringcoll.kernels.layouts.call import ENDLESS
+from ringcoll.kernels.python.callables import compiled_function
+from ringcoll.runtime.engine import Engine
+from ringcoll.runtime.failure import lifetime
+from ringcoll.runtime.team import mpi
+from ringcoll.runtime.team.members import Team
+from ringcoll.runtime.team.mpi import MPI
+
+_MOST_IDLE = 8
+_iallreduce = MPI.Comm.Iallreduce  # mpi4py's own, as this is imported before the methods are replaced
+_prune_requests = compiled_function("prune_requests")
+
+_idle: list[tuple[Hashable, "Service"]] = []
+_all: set["Service"] = set()
+_lock = threading.RLock()
+_has_windows = False
+
+
+class Service:
+    """Collective. An engine, and what its ranks have agreed that it can do."""
+
+    def __init__(self, comm: MPI.Intracomm, settings: Settings) -> None:
+        team = Team.gather(comm, settings.timeout)
+        topology, tuning = agreed_topology(team, settings), agreed_tuning(team, settings)
+        self.engine = engine = Engine(team, settings.shared, settings.trace, owns_comm=False)
+        self.dispatcher = Dispatcher(
+            engine, selector_for(engine, topology, tuning), None, settings.algorithm, complaint
+        )
+        self.is_local = not engine.state.mpi.remote
+        self.has_requests = self.is_local and all(member.has_threads for member in team.members)
+        self.can_serve_again = not (mpi.tolerates_faults() or settings.trace)
+        engine.state.waiting.poll_ns = 0
+        if _has_windows:
+            self.stay_awake()
+        lifetime.keep_until_finalize(engine)
+        _all.add(self)
+
+    def stay_awake(self) -> None:
+        self.engine.state.waiting.yield_ns = ENDLESS
+
+    def close(self) -> None:
+        _all.discard(self)
+        lifetime.close_quietly(self.engine, "freed its communicator")
+        _prune_requests()
+
+
+def note_window() -> None:
+    """From now on other ranks may need this one's MPI at any moment, so a waiting rank never sleeps."""
+    global _has_windows
+    _has_windows = True
+    for service in list(_all):
+        service.stay_awake()
+
+
+def acquire(comm: MPI.Intracomm, family: Hashable, settings: Settings) -> Service:
+    """Collective. An idle service is used only if every rank picks the same one, which its token shows."""
+    with _lock:
+        entry = next((entry for entry in reversed(_idle) if entry[0] is family), None)
+        if entry:
+            _idle.remove(entry)
+    token = entry[1].engine.team.token if entry else 0
+    bounds = (ctypes.c_int64 * 2)(token, -token)
+    mpi.wait(_iallreduce(comm, MPI.IN_PLACE, [bounds, MPI.INT64_T], MPI.MAX), settings.timeout)
+    if entry and bounds[0] == -bounds[1]:
+        return entry[1]
+    if entry:
+        entry[1].close()
+    return Service(MPI.Intracomm(comm), settings)
+
+
+def release(service: Service, family: Hashable) -> None:
+    if service.engine.state.ended or not service.can_serve_again:
+        service.close()
+        return
+    with _lock:
+        _idle.append((family, service))
+        oldest = _idle.pop(0)[1] if len(_idle) > _MOST_IDLE else None
+    if oldest:
+        oldest.close()
+
+
+def close_idle(families: list[Hashable]) -> None:
+    with _lock:
+        unwanted = [entry for entry in _idle if entry[0] in families]
+        _idle[:] = [entry for entry in _idle if entry not in unwanted]
+    for _, service in unwanted:
+        service.close()

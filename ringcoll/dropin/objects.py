@@ -1,0 +1,167 @@
+"""mpi4py's collectives on Python objects, each in one pass where mpi4py sends a length and then the bytes.
+
+A function takes the served communicator and then mpi4py's arguments. It may return `USE_MPI`, on all ranks alike.
+An empty message says that the object is too large to send this way: no pickle is empty.
+"""
+
+import gc
+import operator
+import os
+import pickle
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import mpi4py
+import numpy as np
+
+from ringcoll.dropin.members import Served
+from ringcoll.kernels.layouts.call import ALL_GATHER, ALL_TO_ALL, BROADCAST, GATHER, SCATTER
+from ringcoll.kernels.python.callables import compiled_function
+from ringcoll.runtime.team.mpi import MPI
+
+USE_MPI = object()
+
+# One rank folds all objects here, where mpi4py spreads that over a tree. Past these limits the tree wins.
+_MOST_FOLDED_RANKS, _MOST_FOLDED_BYTES = 32, 64 << 10
+_FOLDS_IN_A_TREE = os.environ.get("MPI4PY_RC_FAST_REDUCE", str(mpi4py.rc.fast_reduce)).lower() in (
+    "true",
+    "yes",
+    "on",
+    "y",
+    "1",
+)
+
+_broadcast, _gather, _scatter, _all_gather, _all_to_all = (
+    compiled_function("exchange", kind) for kind in (BROADCAST, GATHER, SCATTER, ALL_GATHER, ALL_TO_ALL)
+)
+_pickler = MPI.pickle
+_dumps, _loads = _pickler.dumps, _pickler.loads
+
+
+class _Numbers:
+    """Pickles as the array that it holds, in a third of the time that NumPy's own way takes."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.ndarray, (self.array.shape, self.array.dtype.char, pickle.PickleBuffer(self.array))
+
+
+def _is_plain_array(array: np.ndarray) -> bool:
+    """Whether `_Numbers` gives back all that NumPy's pickle would, and the program has not chosen another pickler."""
+    dtype, flags = array.dtype, array.flags
+    is_plain = dtype.isbuiltin == 1 and dtype.kind in "biufc" and flags.c_contiguous and flags.writeable
+    return is_plain and array.size > 0 and _pickler.PROTOCOL == 5 and pickle.dumps in gc.get_referents(_pickler)
+
+
+def _dump(value: Any) -> bytes:
+    return _dumps(_Numbers(value) if type(value) is np.ndarray and _is_plain_array(value) else value)
+
+
+def _load(data: bytes) -> Any:
+    return _loads(data) if data else None
+
+
+def _is_rank(served: Served, root: Any) -> bool:
+    try:
+        return 0 <= operator.index(root) < served.size
+    except TypeError:
+        return False
+
+
+def _dump_each(served: Served, values: Any) -> list[bytes]:
+    items = [None] * served.size if values is None else list(values)
+    if len(items) != served.size:
+        raise ValueError(f"expecting {served.size} items, got {len(items)}")
+    return [_dump(item) for item in items]
+
+
+def bcast(served: Served, obj: Any, root: int = 0) -> Any:
+    if not _is_rank(served, root):
+        return USE_MPI
+    data = _dump(obj) if served.rank == root else None
+    return _load(_broadcast(served.address, root, data) or data or b"")
+
+
+def gather(served: Served, sendobj: Any, root: int = 0) -> Any:
+    if not _is_rank(served, root):
+        return USE_MPI
+    pickles = _gather(served.address, root, _dump(sendobj))
+    return pickles and [_load(data) for data in pickles]
+
+
+def scatter(served: Served, sendobj: Sequence[Any] | None, root: int = 0) -> Any:
+    if not _is_rank(served, root):
+        return USE_MPI
+    return _load(_scatter(served.address, root, _dump_each(served, sendobj) if served.rank == root else None))
+
+
+def allgather(served: Served, sendobj: Any) -> list[Any]:
+    return [_load(data) for data in _all_gather(served.address, 0, _dump(sendobj))]
+
+
+def alltoall(served: Served, sendobj: Sequence[Any]) -> list[Any]:
+    return [_load(data) for data in _all_to_all(served.address, 0, _dump_each(served, sendobj))]
+
+
+def _operand(served: Served, value: Any) -> bytes:
+    if served.size > 2 and type(value) is np.ndarray and value.nbytes > _MOST_FOLDED_BYTES:
+        return b""
+    data = _dump(value)
+    return data if len(data) <= _MOST_FOLDED_BYTES or served.size <= 2 else b""
+
+
+def _fold(pickles: list[bytes], op: Callable[[Any, Any], Any]) -> Any:
+    """In mpi4py's own order, so floats round alike: neighbours first, then neighbouring pairs, and so on."""
+    values = [_loads(data) for data in pickles]
+    while len(values) > 1:
+        values = [*map(op, values[::2], values[1::2]), *values[len(values) & ~1 :]]
+    return values[0]
+
+
+def _folds_here(served: Served) -> bool:
+    return _FOLDS_IN_A_TREE and served.size <= _MOST_FOLDED_RANKS
+
+
+def allreduce(served: Served, sendobj: Any, op: Any = MPI.SUM) -> Any:
+    if not _folds_here(served):
+        return USE_MPI
+    pickles = _gather(served.address, 0, _operand(served, sendobj))
+    data = pickles and (_dump(_fold(pickles, op)) if all(pickles) else b"")
+    data = _broadcast(served.address, 0, data) or data
+    return _loads(data) if data else USE_MPI
+
+
+def reduce(served: Served, sendobj: Any, op: Any = MPI.SUM, root: int = 0) -> Any:
+    if not (_folds_here(served) and _is_rank(served, root)):
+        return USE_MPI
+    pickles = _gather(served.address, root, _operand(served, sendobj))
+    verdict = pickles and (b"fits" if all(pickles) else b"")
+    if served.size > 2 and not (_broadcast(served.address, root, verdict) or verdict):
+        return USE_MPI
+    return pickles and _fold(pickles, op)
+
+
+def _prefix(served: Served, sendobj: Any, op: Any, is_inclusive: bool) -> Any:
+    """mpi4py puts before a rank's own value the aligned groups of 1, 2, 4 and more ranks that precede it."""
+    if not _folds_here(served):
+        return USE_MPI
+    pickles, end = _all_gather(served.address, 0, _operand(served, sendobj)), served.rank
+    if not all(pickles):
+        return USE_MPI
+    results = [_loads(pickles[end])] if is_inclusive else []
+    while end:
+        earlier, end = _fold(pickles[end & end - 1 : end], op), end & end - 1
+        results = [op(earlier, *results) if results else earlier]
+    return results[0] if results else None
+
+
+def scan(served: Served, sendobj: Any, op: Any = MPI.SUM) -> Any:
+    return _prefix(served, sendobj, op, True)
+
+
+def exscan(served: Served, sendobj: Any, op: Any = MPI.SUM) -> Any:
+    return _prefix(served, sendobj, op, False)
