@@ -10,9 +10,10 @@ from collections.abc import Callable
 
 # ringcoll, and the modules whose Python code it may run to plan a call or to leave.
 _NEEDED = (
-    "ringcoll", "mpi4py", "numpy", "llvmlite", "bisect", "collections", "contextlib", "copy", "ctypes", "dataclasses",
-    "fractions", "functools", "graphlib", "hashlib", "json", "math", "numbers", "operator", "os", "pathlib", "pickle",
-    "struct", "threading", "time", "typing", "weakref", "zlib",
+    "ringcoll", "mpi4py", "numpy", "llvmlite", "array", "bisect", "collections", "contextlib", "copy", "ctypes",
+    "dataclasses", "fractions", "functools", "graphlib", "hashlib", "itertools", "json", "math", "mmap", "numbers",
+    "operator", "os", "pathlib", "pickle", "posixpath", "socket", "struct", "threading", "time", "typing", "weakref",
+    "zlib",
 )  # fmt: skip
 
 
@@ -37,5 +38,5 @@ class _Unlister:
 
 def after_all_destructors(function: Callable[[], None]) -> None:
     """Call this from an exit handler."""
-    sys.meta_path.append(_Unlister())
+    sys.meta_path = [*sys.meta_path, _Unlister()]  # a new list, as the interpreter keeps the first one
     vars(sys)["_ringcoll_last"] = _Last(function)
