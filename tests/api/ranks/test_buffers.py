@@ -64,6 +64,7 @@ def test_views_that_differ_between_ranks_and_sides(comm, collective, algorithm):
             out = x
             if collective != "broadcast" and (given.shape != expected.shape or turn % 2):
                 out, frame = LAYOUTS[target](np.zeros_like(expected))
+            if out is not x or COLLECTIVES[collective].blocked:
                 keywords["out"] = out
             result = method_of(comm, collective)(x, algorithm=algorithm, **keywords)
             note = f"{rows} rows from {source} to {target}"

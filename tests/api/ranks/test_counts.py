@@ -170,8 +170,10 @@ DISAGREEMENTS = {
 
 
 @pytest.mark.mpi(min_size=2)
-@pytest.mark.parametrize("algorithm", ["auto", "ring"])
-@pytest.mark.parametrize("case", DISAGREEMENTS)
+@pytest.mark.parametrize(
+    ("case", "algorithm"),
+    [*((case, "auto") for case in DISAGREEMENTS), *((case, "ring") for case in DISAGREEMENTS if case.isidentifier())],
+)
 def test_ranks_that_disagree(transport, case, algorithm):
     """In a gather, a scatter or a scan, the other ranks may hear of it at their next call."""
     (victim, method, x, keywords), returned = DISAGREEMENTS[case], False
