@@ -59,7 +59,8 @@ def knows_array_layout() -> bool:
 
 def slot_offset(kind: type, name: str) -> int:
     """Where instances keep a slot, found by putting a known object there."""
-    instance, marker = object.__new__(kind), object()
+    instance: object = object.__new__(kind)
+    marker = object()
     setattr(instance, name, marker)
     return 8 * words_at(id(instance), kind.__basicsize__ // 8).index(id(marker))
 

@@ -48,7 +48,8 @@ class Engine:
         self._remote = len(self.memory.ranks) < team.size
         self._owned = team.comm if owns_comm else None
         if self._remote:  # duplicating the program's own communicator would run its attribute callbacks
-            team = replace(team, comm=mpi.duplicate(team.comm, team.timeout) if owns_comm else team.comm.Split())
+            private = mpi.duplicate(team.comm, team.timeout) if owns_comm else MPI.Intracomm(team.comm.Split())
+            team = replace(team, comm=private)
             team.comm.Set_errhandler(MPI.ERRORS_RETURN)
         self.team = team
         self._refusal = ""
@@ -90,13 +91,21 @@ class Engine:
     def _link(self) -> MpiLink:
         """With no messages of its own, a rank probes for one that never comes, to let MPI progress."""
         world = MPI.COMM_WORLD
-        probe = (self.team.comm, MPI.ANY_SOURCE, CONTROL_TAG) if self._remote else (world, world.rank, UNUSED_TAG)
-        names = ("Isend", "Issend", "Irecv", "Test", "Iprobe")
-        only_thread = 0 if MPI.Query_thread() == MPI.THREAD_MULTIPLE else threading.get_ident()
+        comm, source, tag = (
+            (self.team.comm, MPI.ANY_SOURCE, CONTROL_TAG) if self._remote else (world, world.rank, UNUSED_TAG)
+        )
+        names = ("isend", "issend", "irecv", "test", "iprobe")
         return MpiLink(
-            self._remote, probe[0].handle, *probe[1:], MPI.BYTE.handle,
-            *(mpi.function_address(f"MPI_{name}") for name in names), ctypes.addressof(self._mpi_scratch), only_thread,
-        )  # fmt: skip
+            remote=self._remote,
+            comm=comm.handle,
+            probe_source=source,
+            probe_tag=tag,
+            byte_type=MPI.BYTE.handle,
+            flag=ctypes.addressof(self._mpi_scratch),
+            only_thread=0 if MPI.Query_thread() == MPI.THREAD_MULTIPLE else threading.get_ident(),
+            may_poll=True,
+            **{name: mpi.function_address(f"MPI_{name.title()}") for name in names},
+        )
 
     def check_usable(self) -> None:
         if self._refusal:

@@ -11,7 +11,7 @@ def _pair(dtype: np.dtype) -> list[tuple[np.dtype, int]]:
     """The types and offsets of a record's value and index, or nothing if it is another kind of type."""
     fields = [dtype.fields[name][:2] for name in dtype.names or ()] if dtype.fields else []
     is_pair = len(fields) == 2 and fields[0][0].name in (*INTEGERS, *FLOATS) and fields[1][0].name in INTEGERS
-    return fields if is_pair else []  # type: ignore[return-value]
+    return fields if is_pair else []
 
 
 def operations_for(dtype: np.dtype) -> tuple[str, ...]:

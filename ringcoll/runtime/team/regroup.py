@@ -19,7 +19,7 @@ def subteam(team: Team, ranks: Sequence[int]) -> Team:
 def split(team: Team, ranks: Sequence[int], number: int) -> Team | None:
     """Collective on the whole team. Each rank names those of its own part, in their new order, or none."""
     comm = MPI.Intracomm(team.comm).Split(*((ranks[0], ranks.index(team.rank)) if ranks else (MPI.UNDEFINED, 0)))
-    return team.part(comm, ranks, number) if ranks else None
+    return team.part(MPI.Intracomm(comm), ranks, number) if ranks else None
 
 
 def agree_on_failed(team: Team, failed: list[int]) -> None:

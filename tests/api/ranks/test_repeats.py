@@ -1,4 +1,4 @@
-"""No length, root or set of counts enters Python, and a call that only looks like an earlier one gets its own result."""
+"""No new length or counts enter Python, and a call that only looks like an earlier one gets its own result."""
 
 import array
 import gc
