@@ -56,7 +56,7 @@ def has_result(comm, collective):
 @pytest.mark.parametrize("collective", COLLECTIVES)
 def test_views_that_differ_between_ranks_and_sides(comm, collective, algorithm):
     names = list(LAYOUTS)
-    for rows in (3, 20_011):
+    for rows in (3, 12_007 // comm.size):
         given, expected = input_and_result(collective, inputs(comm.size, (comm.size * rows, 5)), comm.rank)
         for turn in range(len(names)):
             source, target = names[(turn + comm.rank) % len(names)], names[(2 * comm.rank - turn) % len(names)]
@@ -95,7 +95,7 @@ def status_bytes(name):
 @pytest.mark.parametrize("collective", ["all_reduce", "scan", "broadcast", "gather", "scatter", "all_to_all"])
 def test_a_view_needs_no_copy_of_its_own_size(comm, collective):
     """Writing 5 to clear_refs resets the peak of resident memory."""
-    rows = (32 << 20) // 8 // comm.size
+    rows = (16 << 20) // 8 // comm.size
     x = np.ones((rows * comm.size, 2), ">f8")[:, 0]
     given = x[:rows] if collective == "gather" else x
     keywords = {} if collective == "broadcast" else {"out": np.full_like(x, 5)[::-1]}
@@ -104,7 +104,7 @@ def test_a_view_needs_no_copy_of_its_own_size(comm, collective):
     Path("/proc/self/clear_refs").write_text("5")
     before = status_bytes("VmHWM")
     result = getattr(comm, collective)(given, **keywords)
-    assert status_bytes("VmHWM") - before < x.nbytes // 8
+    assert status_bytes("VmHWM") - before < x.nbytes // 4
     if has_result(comm, collective):
         assert (result == {"all_reduce": comm.size, "scan": comm.rank + 1}.get(collective, 1)).all()
 

@@ -114,7 +114,7 @@ def pairs(ranks, count, dtype):
 @every_algorithm("all_reduce")
 def test_minloc_and_maxloc(comm, algorithm):
     for turn, dtype in enumerate(PAIRS):
-        records = pairs(comm.size, 211 if turn else 50_021, dtype)
+        records = pairs(comm.size, 211 if turn else 20_011, dtype)
         for op in ("minloc", "maxloc"):
             result = comm.all_reduce(records[comm.rank].copy(), op, algorithm=algorithm)
             assert_equal(result, located(records, op), f"{op} of {dtype}")

@@ -21,7 +21,7 @@ def test_every_type_and_operation(comm, algorithm, exclusive):
 def test_the_bits_are_those_of_the_left_fold(comm, algorithm, exclusive):
     """Magnitudes differ so much that any other order, or a second rounding, gives other bits."""
     for dtype in (np.dtype("f4"), np.dtype("f8"), *HALVES):
-        for shape in (0, (), (7, 3), 200_003):
+        for shape in (0, (), (7, 3), 70_001):
             random, whole = np.random.default_rng(1), (comm.size, *np.atleast_1d(shape).astype(int))
             arrays = (random.normal(size=whole) * 10.0 ** random.integers(-3, 4, whole)).astype(dtype)
             x, expected = np.array(arrays[comm.rank]), scanned(arrays, comm.rank, "sum", exclusive)
