@@ -219,6 +219,17 @@ def copy_fixed(_: Any, target: Any, source: Any, size: Any) -> Any:
     return types.void(types.int64, types.int64, size), emit
 
 
+@intrinsic(prefer_literal=True)
+def copy_swapped(_: Any, target: Any, source: Any, size: Any) -> Any:
+    """Copy a number of a constant size, at any alignment, with its bytes reversed."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        to, at = (builder.inttoptr(value, ir.IntType(8 * size.literal_value).as_pointer()) for value in values[:2])
+        builder.store(builder.bswap(builder.load(at, align=1)), to, align=1)
+
+    return types.void(types.int64, types.int64, size), emit
+
+
 def _division(name: str) -> Any:
     @intrinsic
     def divide(_: Any, dividend: Any, divisor: Any) -> Any:

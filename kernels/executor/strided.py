@@ -2,16 +2,30 @@
 
 from typing import Any
 
-from ringcoll.kernels.codegen.machine import compiled, copy_fixed, memcpy, octets, quotient, remainder
+from ringcoll.kernels.codegen.machine import compiled, copy_fixed, copy_swapped, memcpy, quotient, remainder
 from ringcoll.kernels.executor.records import axis_at, run_at, strides_at
+
+
+@compiled
+def _copy_numbers_swapped(target: int, source: int, size: int, unit: int) -> None:
+    end = size + target
+    while target < end:
+        if unit == 8:
+            copy_swapped(target, source, 8)
+        elif unit == 4:
+            copy_swapped(target, source, 4)
+        elif unit == 2:
+            copy_swapped(target, source, 2)
+        else:
+            copy_swapped(target, source, 16)
+        target, source = target + unit, source + unit
 
 
 @compiled
 def _copy_items(target: int, target_step: int, source: int, source_step: int, size: int, count: int, swap: int) -> None:
     if swap:
         for item in range(count):
-            for byte in range(size):
-                octets(target + item * target_step)[byte] = octets(source + item * source_step)[byte ^ (swap - 1)]
+            _copy_numbers_swapped(target + item * target_step, source + item * source_step, size, swap)
     elif size == 8:
         for item in range(count):
             copy_fixed(target + item * target_step, source + item * source_step, 8)

@@ -26,13 +26,14 @@ class Index:
 
     def remove(self, record: Any) -> None:
         address, bucket = ctypes.addressof(record), bucket_of(record.key)
-        if self._buckets[bucket] == address:
+        link = self._buckets[bucket]
+        if link == address:
             self._buckets[bucket] = record.next
-        else:
-            earlier = Listed.from_address(self._buckets[bucket])
-            while earlier.next != address:
-                earlier = Listed.from_address(earlier.next)
-            earlier.next = record.next
+        while link and link != address:  # a hidden record is in no chain
+            earlier = Listed.from_address(link)
+            link = earlier.next
+            if link == address:
+                earlier.next = record.next
         del self._alive[address]
 
     def hide(self) -> None:

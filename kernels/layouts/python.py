@@ -138,6 +138,7 @@ class Interpreter(Record):
     int32: int
     scalar_types: int  # a set of Python's own
     generic_type: int  # the base of NumPy's
+    void_type: int
     array_types: int  # a set of the subclasses that are mere arrays
     buffer_types: int  # a set of the types whose buffers may be taken as they are
     elements: int  # an index

@@ -1,6 +1,6 @@
 """C structures, written as annotations.
 
-A field is a 64-bit integer or another record. An integer that is called after a record, or in the plural, is an address.
+A field is a 64-bit integer or another record. An integer named after a record, or in the plural, is an address.
 """
 
 import ctypes

@@ -96,6 +96,10 @@ def _read_input(job: Any, value: int) -> bool:
         if is_python or is_instance(value, python.generic_type):
             job.scalar = PYTHON_SCALAR if is_python else NUMPY_SCALAR
             value = job.held = call_objects(python.make_array, value, 0)
+            if value and is_instance(words(job.values)[X], python.void_type):  # whose array is a view of its memory
+                job.held = call_objects(python.make_array, value, 0)
+                drop(value)
+                value = job.held
     if not (value and describe(job.source, job.call.input, value, X)):
         return False
     job.call.element, job.unit_bytes = element_at(job.source.element, 0).identity, job.source.row_bytes

@@ -49,6 +49,7 @@ from ringcoll.kernels.layouts.python import (
     Job,
 )
 from ringcoll.kernels.layouts.shared import OPEN
+from ringcoll.kernels.layouts.state import BOUNCE_BYTES
 from ringcoll.kernels.python.objects import (
     bytes_data,
     call_objects,
@@ -75,7 +76,7 @@ GOES_ON, FINISHED, REFUSED, BROKEN = range(4)
 _JOB_BYTES = ctypes.sizeof(Job)
 _ARRAYS = 8  # of a word for each rank: both sides' counts, starts and strides, and two for the census
 _AXES_BYTES = 16 * MOST_AXES
-_BLANK_BYTES = ctypes.sizeof(Call) + Job.call.offset  # type: ignore[attr-defined]
+_BLANK_BYTES = ctypes.sizeof(Call) + Job.call.offset
 
 
 @compiled
@@ -282,13 +283,15 @@ def _start_counted(state: Any, job: Any) -> int:
 
 
 @compiled
-def _write_identity(call: Any, plan: Any) -> None:
-    output = call.output
-    for offset in range(0, output.size, plan.item_bytes):
+def _write_identity(state: Any, call: Any, plan: Any) -> None:
+    output, part = call.output, min(call.output.size, quotient(BOUNCE_BYTES, plan.item_bytes) * plan.item_bytes)
+    for offset in range(0, part, plan.item_bytes):
+        memcpy(state.bounce + offset, plan.identity, plan.item_bytes)
+    for offset in range(0, output.size, max(part, 1)):
         if output.strides:
-            copy_strided(output.strides, output.address, offset, plan.identity, plan.item_bytes, False)
+            copy_strided(output.strides, output.address, offset, state.bounce, min(part, output.size - offset), False)
         else:
-            memcpy(output.address + offset, plan.identity, plan.item_bytes)
+            memcpy(output.address + offset, state.bounce, min(part, output.size - offset))
 
 
 @compiled
@@ -311,7 +314,7 @@ def next_leg(state: Any, job: Any) -> int:
         if job.makes == MOVED_TO_FRONT:
             memmove(call.output.address, call.output.address + words(call.output.starts)[0], call.output.size)
         if plan.identity:
-            _write_identity(call, plan)
+            _write_identity(state, call, plan)
         return FINISHED
     if not _counts_meet(state, job):
         refuse(state, job, COUNTS_DISAGREE, 0, 0)

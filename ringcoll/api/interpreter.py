@@ -130,7 +130,7 @@ def interpreter() -> Interpreter:
     record, operations = Interpreter.from_address(address_of("interpreter_record")), _operations()
     objects = {
         "none": None, "true": True, "false": False, "list_type": list, "tuple_type": tuple, "text_type": str,
-        "int64": np.dtype(np.int64), "int32": np.dtype(np.int32), "generic_type": np.generic,
+        "int64": np.dtype(np.int64), "int32": np.dtype(np.int32), "generic_type": np.generic, "void_type": np.void,
         "scalar_types": {bool, int, float, complex}, "array_types": _array_types, "buffer_types": _buffer_types,
         "elements_by_value": _elements_by_value,
         "operations_by_value": {name: number for number, name in enumerate(ALL_OPERATIONS)},

@@ -32,6 +32,7 @@ class Status(NamedTuple):
     error: str = ""  # the class of the error that its peers should raise
     reason: str = ""
     gave_up: bool = False  # it only met the trouble, and `reason` is the error that it raised
+    closing: bool = False  # it has finished its last call
 
     def pack(self) -> bytes:
         brief = self._replace(waits_for=self.waits_for[:32], reason=self.reason[:STATUS_BYTES])
@@ -123,7 +124,7 @@ class Reports:
                 return
             self.has_ended = status.end > 0
             self._memory.mapping[start : start + STATUS_BYTES] = status._replace(beat=time.monotonic_ns()).pack()
-            if mail:
+            if mail and self.mail.peers:
                 self.mail.asked = False
                 self.mail.send(self._desk(self._rank))
 

@@ -16,6 +16,7 @@ from ringcoll.runtime.team.mpi import MPI
 
 _STALL_SECONDS = 0.04  # shorter waits are ordinary, and looking into them would only take a core
 _ANSWER_SECONDS = 0.7  # how long other ranks get to say where they are
+_VERDICT_SECONDS = 0.02
 _SUSPENDED_NS = 500_000_000  # a waiting rank looks ten times as often, unless it is itself held
 
 
@@ -52,9 +53,17 @@ class Watch:
 
     def confirm(self) -> None:
         """Give the others a moment to object to calls that this rank left without hearing from them."""
-        self.reports.post(Status(), mail=True)
-        reports = self._await(lambda report: report.last_call >= self.state.number or report.status.end > 0)
-        self._check_agreement(reports)
+        call, plan = self.state.number, prepared_at(self.state.plan)
+        self.reports.post(Status(closing=True), mail=True)
+        self._check_agreement(self._await(lambda report: report.last_call >= call or report.status.end > 0))
+        if plan and plan.record.stream:  # a peer compares the lengths only after it has joined the call
+            self._await(
+                lambda report: report.last_call > call or report.status.closing or report.status.end > 0,
+                _VERDICT_SECONDS,
+            )
+        for rank, report in self.reports.gather().items():
+            if 0 < report.status.end <= call and report.status.error == MismatchError.__name__:
+                raise diagnosis.departure(self.team, self._subject(), rank, report.status)
 
     def _sound_alarm(self, call: int) -> None:
         alarm = self.memory.alarm
@@ -128,7 +137,7 @@ class Watch:
         if ended := {rank: report.status for rank, report in reports.items() if 0 < report.status.end <= call}:
             source = min(ended, key=lambda rank: ended[rank].gave_up)
             if ended[source].error == MismatchError.__name__:
-                self._check_agreement(self._await(lambda report: report.last_call >= call))
+                self._check_agreement(self._await(lambda report: report.last_call >= call or report.status.end > 0))
             raise diagnosis.departure(self.team, self._subject(), source, ended[source])
 
     def _check_agreement(self, reports: dict[int, Report]) -> None:
@@ -144,13 +153,13 @@ class Watch:
             self.end(call, MismatchError, "found that ranks disagree")
             raise diagnosis.mismatch(self.team, self._await(lambda report: report.last_call >= call), call)
 
-    def _await(self, answered: Callable[[Report], bool]) -> dict[int, Report]:
+    def _await(self, answered: Callable[[Report], bool], seconds: float = _ANSWER_SECONDS) -> dict[int, Report]:
         """The reports, once all ranks have answered or their time is up."""
         start = time.monotonic()
         while True:
             reports = self.reports.gather()
             complete = len(reports) == self.team.size and all(map(answered, reports.values()))
-            if complete or time.monotonic() - start > _ANSWER_SECONDS:
+            if complete or time.monotonic() - start > seconds:
                 return reports
             mpi.pause(start)
 

@@ -32,6 +32,7 @@ except (ImportError, RuntimeError) as error:
 
 _iallgather, _iallgatherv = MPI.Comm.Iallgather, MPI.Comm.Iallgatherv  # mpi4py's own, which the drop-in replaces
 _PID = os.getpid()
+_SPIN_SECONDS = 2e-5  # a peer that has a core answers within this, and a yield may cost a whole time slice
 _WARNING_SECONDS = 60.0
 
 
@@ -114,6 +115,8 @@ def finalize_without_launcher() -> None:
 def pause(since: float) -> None:
     """Give the core away during a wait that began at `since`, for longer the longer it has been."""
     waited = time.monotonic() - since
+    if waited < _SPIN_SECONDS:
+        return
     if waited < 0.01:
         os.sched_yield()
     else:
