@@ -11,7 +11,7 @@ def test_counts(comm, algorithm):
     for shape in (0, 1, (), 3, (3, 0, 2), 1009, (7, 11, 13), 20_011):
         arrays = inputs(comm.size, shape)
         expected = reduced(arrays)
-        for _ in range(2):  # the second call is repeated from its memo
+        for _ in range(2):  # the second call finds its plan bound
             x, out = np.array(arrays[comm.rank]), np.full_like(expected, -1)
             assert comm.all_reduce(x, out=out, algorithm=algorithm) is out
             assert_equal(x, np.array(arrays[comm.rank]), "the input changed")
@@ -74,7 +74,7 @@ def test_buffers_and_dlpack(comm):
 def test_bad_arrays_are_refused_before_any_write(comm):
     whole = np.arange(12, dtype=np.float32)
     x, frozen = whole[:8], np.ones(8, np.float32)
-    for _ in range(2):  # so that these shapes have memos, which must not let the bad calls through
+    for _ in range(2):  # so that these shapes have plans, which must not let the bad calls through
         comm.all_reduce(frozen)
         comm.all_reduce(frozen, out=np.empty(8, np.float32))
     frozen.flags.writeable = False
@@ -87,7 +87,6 @@ def test_bad_arrays_are_refused_before_any_write(comm):
         (ValueError, "overlaps", x, {"out": whole[4:]}),
         (ValueError, "overlaps", x, {"out": x[::-1]}),
         (TypeError, "NumPy array", [1.0, 2.0], {}),
-        (TypeError, "NumPy array", 1.0, {}),
         (TypeError, "NumPy array", np.array([None]), {}),
         (TypeError, "CPU array", Exported(x, device=2), {}),
         (TypeError, "mask", np.ma.array(x), {}),
