@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from importlib.util import find_spec
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,7 @@ def folders() -> Iterator[Path]:
 
 def _numba_version() -> bytes:
     """The file that holds it. Importing Numba, or `importlib.metadata`, would slow every rank's start."""
-    spec = find_spec("numba")
+    spec = PathFinder.find_spec("numba")  # not by `sys.modules`, where a program may have blocked it
     return Path(spec.origin).with_name("_version.py").read_bytes() if spec and spec.origin else b""
 
 
