@@ -181,10 +181,17 @@ def _divide(state: Any, job: Any, extent: int) -> bool:
         return False
     call.blocks, call.counts_hash = call.input.counts, hash_counts(call.input.counts, size, 0)
     fill(call.output.starts, size, 0)
-    if call.in_place:
-        _alias(state, call.output, call.input)
-        job.makes = MOVED_TO_FRONT
-    return call.output.size == words(call.input.counts)[state.rank]
+    return call.in_place or call.output.size == words(call.input.counts)[state.rank]
+
+
+@compiled
+def _reduce_aside(state: Any, job: Any) -> bool:
+    """In place, a rank's block replaces the start of its buffer. MPI libraries leave the rest as it was."""
+    call, own = job.call, words(job.call.input.counts)[state.rank]
+    job.held = new_bytes(0, own)
+    if job.held:
+        call.output.address, call.output.size, call.in_place, job.makes = bytes_data(job.held), own, 0, MOVED_TO_FRONT
+    return job.held != 0
 
 
 @compiled
@@ -217,6 +224,8 @@ def _reduction(state: Any, job: Any, shape: int) -> int:
         return _refused(state, job, BEYOND_BUFFER, RECVBUF, job.target.rows)
     if sent and job.source.rows:
         return _refused(state, job, BEYOND_BUFFER, SENDBUF, job.source.rows)
+    if call.kind == REDUCE_SCATTER and call.in_place and not _reduce_aside(state, job):
+        return RAISED
     call.in_place |= receives and source.address == target.address
     if receives and not call.in_place and _overlap(source, target):
         return _refused(state, job, OVERLAP, SENDBUF, 0)

@@ -244,11 +244,12 @@ def read_typed(view: Any, side: Any, form: int, size: int, is_written: bool, str
         fill(side.starts, size, 0)
     elif not (counts and read_integers(counts, side.counts, size) and read_integers(starts, side.starts, size)):
         return 0
-    address, listed = 0, as_list(types)
+    address, listed, byte = 0, as_list(types), dropin().byte
     for peer in range(size if listed and length_of(listed) == size else 0):
         is_right = is_instance(member_of(listed, peer), dropin().datatype_type) and words(side.counts)[peer] >= 0
-        address = datatype_of(member_of(listed, peer)) if is_right else 0
-        if not address or (peer == 0 and not read_memory(view, member_of(form, 0), member_of(listed, 0), is_written)):
+        datatype = member_of(listed, peer) if words(side.counts)[peer] else byte  # that of no items may be null
+        address = datatype_of(datatype) if is_right else 0
+        if not address or (peer == 0 and not read_memory(view, member_of(form, 0), byte, is_written)):
             address = 0
             break
         words(side.counts)[peer] *= datatype_at(address, 0).size

@@ -70,10 +70,12 @@ from ringcoll.kernels.python.objects import (
     list_item,
     meaning_at,
     method_at,
+    raise_error,
+    take_error,
     taken_word,
     tally_at,
 )
-from ringcoll.kernels.python.queue import COMPLETES, run_now
+from ringcoll.kernels.python.queue import COMPLETES, DEFERS, run_now
 from ringcoll.kernels.python.views import only_peer, release_view
 
 _PLACES, _REASONS, _VIEW_WORDS = len(PARAMETERS), len(REASONS), ctypes.sizeof(View) // 8
@@ -120,6 +122,10 @@ def _leave_to_mpi(member: Any, method: Any, reason: int, comm: int, vector: int,
     tally, start = _count(member, method, reason, size), _start_clock()
     result = call_on(method.function, comm, vector, count, names)
     _stop_clock(tally, start)
+    if not result and reason == YOUNG and not method.variant & NONBLOCKING:
+        error = take_error()
+        member.youth += taken_word(call_objects(own.is_local_error, error, 0))  # the other ranks count no such call
+        return raise_error(error)
     return result
 
 
@@ -210,6 +216,23 @@ def buffer_method(record: int, comm: int, vector: int, count: int, names: int) -
     return result
 
 
+@compiled
+def _exchange_objects(member: Any, method: Any, comm: int, vector: int, count: int, names: int) -> int:
+    """The call may take several exchanges, and then MPI's turn. A signal's exception waits for the last of them."""
+    start, before, owner = _start_clock(), member.moved_bytes, kept(member.owner)
+    result, queue = call_on(method.helper, owner, vector, count, names), state_at(member.state, 0).queue
+    raised, queue.deferred = queue.deferred, 0
+    if result == dropin().use_mpi:
+        drop(result)
+        result = _leave_to_mpi(member, method, NO_GAIN, comm, vector, count, names)
+    else:
+        _stop_clock(_count(member, method, ACCELERATED, member.moved_bytes - before), start)
+    drop(owner)
+    if raised:
+        drop(result or take_error())
+    return raise_error(raised) if raised else result
+
+
 def object_method(record: int, comm: int, vector: int, count: int, names: int) -> int:
     """The helper takes the member's Python side in place of the communicator, and calls `exchange`."""
     method, address = method_at(record, 0), _member_of(comm)
@@ -220,14 +243,7 @@ def object_method(record: int, comm: int, vector: int, count: int, names: int) -
     if outcome == RAISED:
         return 0
     if not outcome and member.has_objects and bind_arguments(method, vector, count, names, stack_words(_PLACES)):
-        start, before, owner = _start_clock(), member.moved_bytes, kept(member.owner)
-        result = call_on(method.helper, owner, vector, count, names)
-        if result != dropin().use_mpi:
-            _stop_clock(_count(member, method, ACCELERATED, member.moved_bytes - before), start)
-            drop(owner)
-            return result
-        drop(owner)
-        drop(result)
+        return _exchange_objects(member, method, comm, vector, count, names)
     return _leave_to_mpi(member, method, outcome or NO_GAIN, comm, vector, count, names)
 
 
@@ -261,4 +277,4 @@ def exchange(record: int, owner: int, vector: int, count: int, names: int) -> in
     if not may_start(state, job, True):
         release_job(state, job)
         return 0
-    return run_now(state, job, COMPLETES)
+    return run_now(state, job, DEFERS)

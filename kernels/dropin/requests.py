@@ -66,7 +66,8 @@ def _advance(request: int, kind: int) -> int:
         state, job = state_at(address, 0), state_at(address, 0).queue.first
         while job and job_at(job, 0).request != handle_of(request):
             job = job_at(job, 0).next
-        if job and (kind == WAITS_FOR_ONE or kind == WAITS_FOR_ALL):
+        is_only_runner = kind == WAITS_FOR_SOME and state.queue.is_stopping != 0  # at exit, the thread is gone
+        if job and (kind == WAITS_FOR_ONE or kind == WAITS_FOR_ALL or is_only_runner):
             return finish(state, job_at(job, 0).ticket, COMPLETES)
         if job:
             poke(state)

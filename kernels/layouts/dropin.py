@@ -69,6 +69,7 @@ class Dropin(Record):
     is_timed: int
     in_place: int
     bottom: int
+    byte: int
     use_mpi: int  # what a helper returns to leave a call to MPI
     integer_type: int
     datatype_type: int
@@ -81,6 +82,7 @@ class Dropin(Record):
     find_memory: int
     size_of: int
     refuse_root: int
+    is_local_error: int
     note_failure: int
     raise_failure: int
     failures: int  # how many are waiting to be raised

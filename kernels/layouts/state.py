@@ -83,6 +83,7 @@ class Queue(Record):
     is_stopping: int = 0
     is_listed: int = 0  # in the drop-in's chain of the states that may have requests
     next_listed: int = 0
+    deferred: int = 0  # a handler's exception, for the drop-in to raise after the last job of its call
 
 
 class State(Record):

@@ -309,7 +309,7 @@ def next_leg(state: Any, job: Any) -> int:
             refuse(state, job, MISFIT, call.misfit - 1, call.misfit_bytes)
             return BROKEN
         if job.makes == MOVED_TO_FRONT:
-            memmove(call.output.address, call.output.address + words(call.output.starts)[0], call.output.size)
+            memmove(call.input.address, call.output.address, call.output.size)
         if plan.identity:
             _write_identity(call, plan)
         return FINISHED

@@ -48,7 +48,8 @@ from ringcoll.kernels.python.objects import (
 )
 
 # What becomes of a call if a signal's handler raises: it fails, it stays pending, or it ends before that is raised.
-FAILS, STAYS, COMPLETES = range(3)
+# With DEFERS it ends too, and the exception is left in the queue.
+FAILS, STAYS, COMPLETES, DEFERS = range(4)
 
 _BRIEF_BYTES = 64 << 10  # so short that another thread, or releasing the interpreter's lock, costs more than it gives
 _PROBE_EVERY = 64  # calls. Those that never wait would otherwise leave the user's own messages standing
@@ -204,11 +205,11 @@ def finish(state: Any, ticket: int, on_signal: int) -> int:
 
 @compiled
 def poke(state: Any) -> None:
-    """Take small jobs as far as they go with no waiting."""
+    """Take small jobs as far as they go with no waiting. At exit there is no thread, so each job gets a while."""
     queue = state.queue
     may_call = not state.mpi.remote or _may_call_mpi(state, this_thread())
-    while may_call and queue.first and not queue.worker and _is_brief(job_at(queue.first, 0)):
-        if not _work(state, this_thread(), False):
+    while may_call and queue.first and not queue.worker and (queue.is_stopping or _is_brief(job_at(queue.first, 0))):
+        if not _work(state, this_thread(), not _is_brief(job_at(queue.first, 0))):
             break
 
 
@@ -230,6 +231,9 @@ def run_now(state: Any, job: Any, on_signal: int) -> int:
     caller, state.queue.caller = state.queue.caller, this_thread()
     raised = finish(state, _append(state, job), on_signal)
     state.queue.caller = caller
+    if raised and on_signal == DEFERS:
+        drop(state.queue.deferred)
+        state.queue.deferred, raised = raised, 0
     result, error = job.result or interpreter().none, raised or job.error
     keep(error or result)
     drop(raised)

@@ -1,6 +1,7 @@
 """The errors for a wrong argument that mpi4py would have passed on to MPI."""
 
 import inspect
+import traceback
 from typing import NoReturn
 
 from ringcoll.api.refusals import refusal
@@ -34,6 +35,14 @@ def _raise_as_mpi(comm: MPI.Comm, error: ArgumentError) -> NoReturn:
 
 def refuse_root(root: int, comm: MPI.Comm) -> NoReturn:
     _raise_as_mpi(comm, ArgumentError(MPI.ERR_ROOT, f"root must be a rank from 0 to {comm.size - 1}, not {root}"))
+
+
+def is_local_error(error: BaseException) -> bool:
+    """Whether one of mpi4py's collectives raised this before it sent anything, as its own frames show."""
+    if isinstance(error, MPI.Exception):
+        return error.Get_error_class() != MPI.ERR_TRUNCATE
+    steps = " ".join(frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__))
+    return "pickle_dump" in steps or "PyMPI_" not in steps
 
 
 def complaint(job: Job, rank: int, size: int) -> Exception:

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import threading
+from array import array
 from collections.abc import Callable
 from functools import cache, wraps
 from itertools import count
@@ -65,10 +66,10 @@ def _replace(name: str, entry: str, kind: int, place_of: Callable[[str], int | N
 
 
 def _with_counts(comm: MPI.Intracomm, sendbuf: Any, recvbuf: Any, recvcounts: None = None, op: Any = MPI.SUM) -> None:
-    """`Reduce_scatter` where each rank knows only its own count."""
-    served = members.served(comm)
-    assert served
-    comm.Reduce_scatter(sendbuf, recvbuf, objects.allgather(served, buffers.count_of(recvbuf)), op)
+    """`Reduce_scatter` where each rank knows only its own count. A subclass's overrides have had their turn."""
+    counts = array("q", [buffers.count_of(recvbuf)] * comm.size)
+    MPI.Comm.Allgather(comm, MPI.IN_PLACE, counts)
+    MPI.Comm.Reduce_scatter(comm, sendbuf, recvbuf, counts, op)
 
 
 def _replace_collectives() -> None:
@@ -115,6 +116,15 @@ def _opening(method: Any) -> Any:
     return classmethod(open_window)
 
 
+def _noting_pickler(initialise: Callable[..., None]) -> Callable[..., None]:
+    @wraps(initialise)
+    def choose(self: MPI.Pickle, /, *arguments: Any, **keywords: Any) -> None:
+        initialise(self, *arguments, **keywords)
+        objects.note_pickler()
+
+    return choose
+
+
 def _lines(comm: MPI.Comm) -> list[tallies.Line]:
     lineage = members.lineage_of(comm)
     return [line for family in (lineage.families.values() if lineage else ()) for line in family.tallies.lines()]
@@ -145,11 +155,12 @@ def _raise_failure() -> NoReturn:
 def _fill_record() -> None:
     record = members.record
     known = {
-        "datatypes_by_key": datatypes.by_key, "in_place": MPI.IN_PLACE, "bottom": MPI.BOTTOM, "use_mpi": objects.USE_MPI,
+        "datatypes_by_key": datatypes.by_key, "in_place": MPI.IN_PLACE, "bottom": MPI.BOTTOM, "byte": MPI.BYTE,
         "datatype_type": MPI.Datatype, "op_type": MPI.Op, "request_type": MPI.Request,
         "enrol": members.enrol, "set_up": members.Served.set_up, "learn_datatype": datatypes.learn,
         "find_memory": buffers.find_memory, "size_of": buffers.size_of, "refuse_root": complaints.refuse_root,
         "note_failure": _note_failure, "raise_failure": _raise_failure,
+        "is_local_error": complaints.is_local_error, "use_mpi": objects.USE_MPI,
     }  # fmt: skip
     for name, value in known.items():
         setattr(record, name, forever(value))
@@ -171,6 +182,7 @@ def _install() -> None:
     _replace_requests()
     for name in ("Create", "Create_dynamic", "Allocate"):
         _put(MPI.Win, name, _opening(getattr(MPI.Win, name)))
+    _put(MPI.Pickle, "__init__", _noting_pickler(MPI.Pickle.__init__))
     for function in (stats, summary):
         _put(MPI.Comm, function.__name__, function)
 

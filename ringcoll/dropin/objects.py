@@ -35,7 +35,19 @@ _broadcast, _gather, _scatter, _all_gather, _all_to_all = (
     compiled_function("exchange", kind) for kind in (BROADCAST, GATHER, SCATTER, ALL_GATHER, ALL_TO_ALL)
 )
 _pickler = MPI.pickle
-_dumps, _loads = _pickler.dumps, _pickler.loads
+_dumps = _pickler.dumps
+_loads: Callable[[bytes], Any]
+_is_standard: bool
+
+
+def note_pickler() -> None:
+    """`MPI.pickle.__init__` may have chosen other functions. A program's own `loads` expects mpi4py's buffer."""
+    global _loads, _is_standard
+    _is_standard = {id(pickle.dumps), id(pickle.loads)} <= set(map(id, gc.get_referents(_pickler)))
+    _loads = pickle.loads if _is_standard else lambda data: _pickler.loads(MPI.buffer(data))
+
+
+note_pickler()
 
 
 class _Numbers:
@@ -54,7 +66,7 @@ def _is_plain_array(array: np.ndarray) -> bool:
     """Whether `_Numbers` gives back all that NumPy's pickle would, and the program has not chosen another pickler."""
     dtype, flags = array.dtype, array.flags
     is_plain = dtype.isbuiltin == 1 and dtype.kind in "biufc" and flags.c_contiguous and flags.writeable
-    return is_plain and array.size > 0 and _pickler.PROTOCOL == 5 and pickle.dumps in gc.get_referents(_pickler)
+    return is_plain and array.size > 0 and _pickler.PROTOCOL == 5 and _is_standard
 
 
 def _dump(value: Any) -> bytes:
