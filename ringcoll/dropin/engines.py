@@ -11,7 +11,7 @@ from ringcoll.dropin.complaints import complaint
 from ringcoll.kernels.layouts.call import ENDLESS
 from ringcoll.kernels.python.callables import compiled_function
 from ringcoll.runtime.engine import Engine
-from ringcoll.runtime.failure import lifetime
+from ringcoll.runtime.failure import lifetime, shutdown
 from ringcoll.runtime.team import mpi
 from ringcoll.runtime.team.members import Team
 from ringcoll.runtime.team.mpi import MPI
@@ -43,6 +43,8 @@ class Service:
         if _has_windows:
             self.stay_awake()
         lifetime.keep_until_finalize(engine)
+        if shutdown.has_begun():
+            engine.quiesce()
         _all.add(self)
 
     def stay_awake(self) -> None:

@@ -18,22 +18,31 @@ FORMAT_VERSION = 1
 _TAG = UNUSED_TAG + 1
 _PATIENCE_SECONDS = 10.0  # the ranks of a coupled job's other program never report
 
-Reports = dict[int, list[tuple[str, tuple[int, ...], int, list[tallies.Line]]]]
+Families = list[tuple[str, tuple[int, ...], int, list[tallies.Line]]]
+Reports = dict[int, Families]
+
+
+def _families(text: str) -> Families:
+    return [
+        (name, tuple(ranks), count, [tallies.Line(*line) for line in lines])
+        for name, ranks, count, lines in json.loads(text)
+    ]
 
 
 def _collect(lineage: Lineage) -> Reports:
-    """On rank 0. Elsewhere, and where no report is wanted, nothing."""
+    """On rank 0, and elsewhere nothing. They travel as JSON: this late, pickle can no longer find a class."""
     world, start = MPI.COMM_WORLD, time.monotonic()
     own = [(each.name, each.ranks, each.count, each.tallies.lines()) for each in lineage.families.values()]
     if world.rank:
-        request = world.isend(own, 0, _TAG)
+        request = world.Isend(json.dumps(own).encode(), 0, _TAG)
         while not request.Test() and time.monotonic() - start < _PATIENCE_SECONDS:
             mpi.pause(start)
         return {}
     reports, status = {0: own}, MPI.Status()
     while len(reports) < world.size and time.monotonic() - start < _PATIENCE_SECONDS:
-        if message := world.improbe(MPI.ANY_SOURCE, _TAG, status):
-            reports[status.source], start = message.recv(), time.monotonic()
+        if message := world.Improbe(MPI.ANY_SOURCE, _TAG, status):
+            message.Recv(text := bytearray(status.Get_count()))
+            reports[status.source], start = _families(text.decode()), time.monotonic()
         else:
             mpi.pause(start)
     return reports
