@@ -48,7 +48,7 @@ def test_a_table_has_rows_for_gathers_scatters_and_scans(tmp_path):
     rows = tuple(Row(collective, 64, Decision(algorithm)) for collective, algorithm in chosen.items())
     write_tuning(Tuning(TABLE.shape, TABLE.processor, rows), tmp_path / "table.json")
     table = read_tuning(tmp_path / "table.json")
-    assert {collective: table.decide(collective, 100).algorithm for collective in chosen} == chosen
+    assert {collective: rung(table.ladder(collective), 100)[0].algorithm for collective in chosen} == chosen
 
 
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path):
