@@ -3,7 +3,6 @@
 import math
 import os
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 
 
@@ -28,7 +27,6 @@ def quota_cores(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/p
     return least
 
 
-@lru_cache(maxsize=16)
 def cache_share_bytes(cpus: frozenset[int], ranks: int, root: Path = Path("/sys/devices/system/cpu")) -> float:
     """This process's part of its largest cache, with `ranks` spread over `cpus`. Infinity if Linux does not say."""
     with suppress(OSError, ValueError):
