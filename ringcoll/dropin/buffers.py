@@ -19,7 +19,7 @@ _loopback_lock = Lock()
 
 
 @cache
-def _loopback() -> MPI.Intracomm:
+def _loopback() -> MPI.Comm:
     return MPI.COMM_SELF.Split()  # unlike a duplicate, this runs none of the program's attribute callbacks
 
 

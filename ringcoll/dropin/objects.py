@@ -59,7 +59,7 @@ class _Numbers:
         self.array = array
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return np.ndarray, (self.array.shape, self.array.dtype.char, pickle.PickleBuffer(self.array))
+        return np.ndarray, (self.array.shape, self.array.dtype.char, pickle.PickleBuffer(self.array))  # type: ignore[arg-type]
 
 
 def _is_plain_array(array: np.ndarray) -> bool:

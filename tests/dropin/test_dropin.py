@@ -27,7 +27,7 @@ def test_same_results_as_mpich():
 
 def test_same_results_as_open_mpi():
     """On more ranks than a small machine has cores, where MPICH's own calls would crawl."""
-    on_ranks(3, *AGAINST_MPI, seconds=120, python=open_mpi_python())
+    on_ranks(3, *AGAINST_MPI, sample=3, seconds=120, python=open_mpi_python())
 
 
 def test_objects_fold_in_order_on_seven_ranks():
