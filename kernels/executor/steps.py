@@ -2,7 +2,14 @@
 
 from typing import Any
 
-from ringcoll.kernels.codegen.machine import compiled, load_acquire, now_ns, store_release, words
+from ringcoll.kernels.codegen.machine import (
+    compiled,
+    load_acquire,
+    now_ns,
+    prefetch_to_write,
+    store_release,
+    words,
+)
 from ringcoll.kernels.executor.messages import is_complete, post_receives, post_send, request_of
 from ringcoll.kernels.executor.moves import elements_of, run_move
 from ringcoll.kernels.executor.records import (
@@ -58,6 +65,7 @@ def _send(state: Any, plan: Any, table: Any, number: int, step: Any) -> None:
         elif send.region != flagged:
             flagged = send.region
             store_release(header_of(plan, number, flagged), stamp_of(state, number))
+            prefetch_to_write(header_of(plan, number + 1, flagged))  # so that the next flag need not wait for its line
 
 
 @compiled

@@ -15,6 +15,7 @@ from ringcoll.kernels.codegen.machine import (
     compiled,
     load_acquire,
     mix,
+    prefetch_to_write,
     quotient,
     remainder,
     round_up,
@@ -171,6 +172,7 @@ def _announce(state: Any, call: Any, plan: Any, stream: Any) -> bool:
         parcel = parcel_at(address, 0)
         parcel.size, parcel.checksum, parcel.claims = courier.size, call.checksum, call.claims
         store_release(address, stamp_of(state, number))
+        prefetch_to_write(frame_of(plan.small, number + 1) + courier.parcel)
     for peer in range(state.size):
         words(state.bytes_to)[peer] += words(call.input.counts)[peer] if peer != state.rank else 0
     state.started, state.stage = number + 1, HEARING

@@ -109,9 +109,11 @@ def release_job(state: Any, job: Any) -> None:
     release_view(job.target)
     if job.matrix:
         free(job.matrix)
-    for reference in (job.result, job.error, job.handle, job.call.algorithm, job.held):
-        if reference:
-            drop(reference)
+    drop(job.result)
+    drop(job.error)
+    drop(job.handle)
+    drop(job.call.algorithm)
+    drop(job.held)
     owner, job.next = job.owner, state.queue.spare
     state.queue.spare = address_of(job)
     drop(owner)

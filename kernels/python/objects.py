@@ -10,8 +10,8 @@ array_at, job_at, method_at, tally_at = map(rows, (python.ArrayObject, python.Jo
 listed_at, meaning_at = rows(record.Listed), rows(record.Meaning)
 _bucket_of = compiled(record.bucket_of)
 
-keep, drop = external("Py_IncRef", 1), external("Py_DecRef", 1)  # both pass over null
-as_word, from_word = external("PyLong_AsLongLong", 1), external("PyLong_FromLongLong", 1)
+_keep, _drop = external("Py_IncRef", 1), external("Py_DecRef", 1)
+as_word, from_word = external("PyLong_AsLong", 1), external("PyLong_FromLong", 1)
 hash_of = external("PyObject_Hash", 1)
 call_alone, call_with = external("PyObject_CallNoArgs", 1), external("PyObject_Vectorcall", 4)
 attribute_of, item_of = external("PyObject_GetAttr", 2), external("PyObject_GetItem", 2)
@@ -36,6 +36,18 @@ _bind = external("PyMethod_New", 2)
 _STACK_ARGUMENTS = 8
 _restore = external("PyErr_Restore", 3)
 _get_trace, _set_trace = external("PyException_GetTraceback", 1), external("PyException_SetTraceback", 2)
+
+
+@compiled
+def keep(value: int) -> None:
+    if value:
+        _keep(value)
+
+
+@compiled
+def drop(value: int) -> None:
+    if value:
+        _drop(value)
 
 
 @compiled

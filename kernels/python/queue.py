@@ -38,7 +38,7 @@ from ringcoll.kernels.python.objects import (
     is_instance,
     item_of,
     job_at,
-    keep,
+    kept,
     new_tuple,
     raise_error,
     release_interpreter,
@@ -52,7 +52,7 @@ from ringcoll.kernels.python.objects import (
 FAILS, STAYS, COMPLETES, DEFERS = range(4)
 
 _BRIEF_BYTES = 64 << 10  # so short that another thread, or releasing the interpreter's lock, costs more than it gives
-_PROBE_EVERY = 64  # calls. Those that never wait would otherwise leave the user's own messages standing
+_PROBE_EVERY = 256  # calls. Those that never wait would otherwise leave the user's own messages standing
 _WATCH_NS = 1_000_000
 _IDLE_WATCHES = 50  # after which the background thread sleeps until its bell rings
 _RETIRED, _SUBMITTED = Queue.retired.offset, Queue.submitted.offset  # type: ignore[attr-defined]
@@ -234,9 +234,9 @@ def run_now(state: Any, job: Any, on_signal: int) -> int:
     if raised and on_signal == DEFERS:
         drop(state.queue.deferred)
         state.queue.deferred, raised = raised, 0
-    result, error = job.result or interpreter().none, raised or job.error
-    keep(error or result)
-    drop(raised)
+    result, error = 0, raised or kept(job.error)
+    if not error:
+        result, job.result = job.result or kept(interpreter().none), 0
     release_job(state, job)
     return raise_error(error) if error else result
 

@@ -1,7 +1,8 @@
 """The engines of the drop-in's communicators. That of a freed one serves the next that has the same ranks."""
 
-import ctypes
+import math
 import threading
+from array import array
 from collections.abc import Hashable
 
 from ringcoll.api.consensus import agreed_topology, agreed_tuning, selector_for
@@ -67,16 +68,23 @@ def note_window() -> None:
 def acquire(comm: MPI.Intracomm, family: Hashable, settings: Settings) -> Service:
     """Collective. An idle service is used only if every rank picks the same one, which its token shows."""
     with _lock:
-        entry = next((entry for entry in reversed(_idle) if entry[0] is family), None)
-        if entry:
-            _idle.remove(entry)
-    token = entry[1].engine.team.token if entry else 0
-    bounds = (ctypes.c_int64 * 2)(token, -token)
-    mpi.wait(_iallreduce(comm, MPI.IN_PLACE, [bounds, MPI.INT64_T], MPI.MAX), settings.timeout)
-    if entry and bounds[0] == -bounds[1]:
-        return entry[1]
-    if entry:
-        entry[1].close()
+        for index in range(len(_idle) - 1, -1, -1):
+            if _idle[index][0] is family:
+                service = _idle.pop(index)[1]
+                break
+        else:
+            service = None
+    token = service.engine.team.token if service else 0
+    bounds = array("q", (token, -token))
+    request = _iallreduce(comm, MPI.IN_PLACE, bounds, MPI.MAX)
+    if service and settings.timeout == math.inf:
+        request.Wait()
+    else:
+        mpi.wait(request, settings.timeout)
+    if service and bounds[0] == -bounds[1]:
+        return service
+    if service:
+        service.close()
     return Service(MPI.Intracomm(comm), settings)
 
 

@@ -17,6 +17,7 @@ from ringcoll.runtime.team.mpi import MPI
 
 # Setting a communicator up takes as long as hundreds of small calls save, and most live either briefly or long.
 _YOUTH = 32
+_WORLD, _INTER, _ORDINARY = "COMM_WORLD", "inter-communicator", "communicator"
 
 record = Dropin.from_address(address_of("dropin_record"))
 index = Index()
@@ -30,6 +31,10 @@ class Family:
 
     def __init__(self, name: str, ranks: tuple[int, ...]) -> None:
         self.name, self.ranks, self.tallies, self.count = name, ranks, Tallies(), 0
+        self.record = Member(0, 0, 0, len(ranks), 0, self.tallies.address)  # what each member's starts as
+        self.record.youth = 0 if name == _WORLD else _YOUTH
+        self.record.reason = FOREIGN if name == _INTER or MPI.UNDEFINED in ranks else 0
+        self.settings: Settings | None = None
 
 
 class Lineage:
@@ -67,6 +72,13 @@ def _ranks_of(comm: MPI.Comm) -> tuple[int, ...]:
     return ranks
 
 
+def _family_of(comm: MPI.Comm, lineage: Lineage) -> Family:
+    datatypes.learn_common()
+    lifetime.hook_finalize()
+    name = _WORLD if comm == MPI.COMM_WORLD else _INTER if comm.Is_inter() else _ORDINARY
+    return lineage.family(name, _ranks_of(comm))
+
+
 class Served:
     """The Python side of a `Member`."""
 
@@ -74,27 +86,27 @@ class Served:
     admitted: MPI.Intracomm | None = None  # what `accelerate` returned
     spared: MPI.Intracomm | None = None  # and what it was given
 
-    def __init__(self, comm: MPI.Comm, lineage: Lineage) -> None:
-        datatypes.learn_common()
-        lifetime.hook_finalize()
-        ranks, is_inter, is_world = _ranks_of(comm), comm.Is_inter(), comm == MPI.COMM_WORLD
-        name = "COMM_WORLD" if is_world else "inter-communicator" if is_inter else "communicator"
-        self.lineage, self.family, self.rank, self.size = lineage, lineage.family(name, ranks), comm.rank, len(ranks)
-        self.record = Member(comm.handle & HANDLE_MASK, 0, self.rank, self.size, id(self), self.family.tallies.address)
-        self.record.youth = 0 if is_world else _YOUTH
-        self.record.reason = FOREIGN if is_inter or MPI.UNDEFINED in ranks else 0
+    def __init__(self, comm: MPI.Comm, lineage: Lineage, twin: "Served | None" = None) -> None:
+        """A duplicate need not ask MPI what its `twin` knows."""
+        family = twin.family if twin and twin.family.name == _ORDINARY else _family_of(comm, lineage)
+        self.lineage, self.family, self.rank, self.size = lineage, family, comm.Get_rank(), len(family.ranks)
+        key, is_world = comm.handle & HANDLE_MASK, family.name == _WORLD
+        self.record = record = Member.from_buffer_copy(family.record)
+        record.key, record.rank, record.owner = key, self.rank, id(self)
         if not (is_world or comm == MPI.COMM_SELF):  # those two last through MPI_Finalize
             comm.Set_attr(_keyval(), self)
-        self.family.count += 1
+        family.count += 1
         lineage.living += 1
-        _served[self.record.key] = self
-        self.address = index.add(self.record)
+        _served[key] = self
+        self.address = index.add(record)
 
     def set_up(self, comm: MPI.Intracomm) -> None:
         """Collective."""
-        self.service = service = engines.acquire(comm, self.family, self.lineage.settings_for(self.family))
-        self.record.has_requests, self.record.has_objects = service.has_requests, service.is_local
-        self.record.state = service.dispatcher.address
+        family, record = self.family, self.record
+        family.settings = family.settings or self.lineage.settings_for(family)
+        self.service = service = engines.acquire(comm, family, family.settings)
+        record.has_requests, record.has_objects = service.has_requests, service.is_local
+        record.state = service.dispatcher.address
 
     def leave(self) -> None:
         index.remove(self.record)
@@ -140,11 +152,11 @@ def lineage_of(comm: MPI.Comm) -> Lineage | None:
     return found.lineage if (found := served(comm)) else next(iter(_everyone), None)
 
 
-def adopt(parent: MPI.Comm, child: MPI.Comm, is_ready: bool) -> None:
+def adopt(parent: MPI.Comm, child: MPI.Comm, is_ready: bool, is_twin: bool) -> None:
     """Serve a child of a served communicator. One that is not ready for use is enrolled at its first call."""
     if child and (found := served(parent)):
         if is_ready:
-            Served(child, found.lineage)
+            Served(child, found.lineage, found if is_twin else None)
         else:
             _expected[id(child)] = weakref.ref(child, partial(_expected.pop, id(child))), found.lineage
             record.serves_all = True

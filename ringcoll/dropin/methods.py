@@ -98,10 +98,13 @@ def _replace_requests() -> None:
 
 
 def _deriving(method: Callable[..., Any]) -> Callable[..., Any]:
+    is_twin = method.__name__ in ("Clone", "Dup", "Dup_with_info")
+    is_ready = not method.__name__.startswith("Idup")
+
     @wraps(method)
     def derive(self: MPI.Comm, /, *arguments: Any, **keywords: Any) -> Any:
         made = method(self, *arguments, **keywords)
-        members.adopt(self, made[0] if isinstance(made, tuple) else made, is_ready=not isinstance(made, tuple))
+        members.adopt(self, made if is_ready else made[0], is_ready, is_twin)
         return made
 
     return derive

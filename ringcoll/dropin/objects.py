@@ -5,10 +5,10 @@ An empty message says that the object is too large to send this way: no pickle i
 """
 
 import gc
-import operator
 import os
 import pickle
 from collections.abc import Callable, Sequence
+from operator import index
 from typing import Any
 
 import mpi4py
@@ -20,6 +20,7 @@ from ringcoll.kernels.python.callables import compiled_function
 from ringcoll.runtime.team.mpi import MPI
 
 USE_MPI = object()
+_NUMBERS = {bool, int, float, complex, np.float64, np.float32, np.int64, np.int32}
 
 # One rank folds all objects here, where mpi4py spreads that over a tree. Past these limits the tree wins.
 _MOST_FOLDED_RANKS, _MOST_FOLDED_BYTES = 32, 64 << 10
@@ -77,9 +78,13 @@ def _load(data: bytes) -> Any:
     return _loads(data) if data else None
 
 
+def _load_each(pickles: list[bytes]) -> list[Any]:
+    return list(map(_loads if all(pickles) else _load, pickles))
+
+
 def _is_rank(served: Served, root: Any) -> bool:
     try:
-        return 0 <= operator.index(root) < served.size
+        return 0 <= index(root) < served.size
     except TypeError:
         return False
 
@@ -95,14 +100,15 @@ def bcast(served: Served, obj: Any, root: int = 0) -> Any:
     if not _is_rank(served, root):
         return USE_MPI
     data = _dump(obj) if served.rank == root else None
-    return _load(_broadcast(served.address, root, data) or data or b"")
+    data = _broadcast(served.address, root, data) or data
+    return _loads(data) if data else None
 
 
 def gather(served: Served, sendobj: Any, root: int = 0) -> Any:
     if not _is_rank(served, root):
         return USE_MPI
     pickles = _gather(served.address, root, _dump(sendobj))
-    return pickles and [_load(data) for data in pickles]
+    return pickles and _load_each(pickles)
 
 
 def scatter(served: Served, sendobj: Sequence[Any] | None, root: int = 0) -> Any:
@@ -112,11 +118,11 @@ def scatter(served: Served, sendobj: Sequence[Any] | None, root: int = 0) -> Any
 
 
 def allgather(served: Served, sendobj: Any) -> list[Any]:
-    return [_load(data) for data in _all_gather(served.address, 0, _dump(sendobj))]
+    return _load_each(_all_gather(served.address, 0, _dump(sendobj)))
 
 
 def alltoall(served: Served, sendobj: Sequence[Any]) -> list[Any]:
-    return [_load(data) for data in _all_to_all(served.address, 0, _dump_each(served, sendobj))]
+    return _load_each(_all_to_all(served.address, 0, _dump_each(served, sendobj)))
 
 
 def _operand(served: Served, value: Any) -> bytes:
@@ -128,7 +134,7 @@ def _operand(served: Served, value: Any) -> bytes:
 
 def _fold(pickles: list[bytes], op: Callable[[Any, Any], Any]) -> Any:
     """In mpi4py's own order, so floats round alike: neighbours first, then neighbouring pairs, and so on."""
-    values = [_loads(data) for data in pickles]
+    values = list(map(_loads, pickles))
     while len(values) > 1:
         values = [*map(op, values[::2], values[1::2]), *values[len(values) & ~1 :]]
     return values[0]
@@ -139,10 +145,18 @@ def _folds_here(served: Served) -> bool:
 
 
 def allreduce(served: Served, sendobj: Any, op: Any = MPI.SUM) -> Any:
+    """Two ranks swap their objects. If both are plain numbers, each folds them itself, and needs no second pass."""
     if not _folds_here(served):
         return USE_MPI
-    pickles = _gather(served.address, 0, _operand(served, sendobj))
-    data = pickles and (_dump(_fold(pickles, op)) if all(pickles) else b"")
+    if served.size == 2 and _is_standard:
+        pickles = _all_gather(served.address, 0, _dump(sendobj))
+        first, second = _loads(pickles[0]), _loads(pickles[1])
+        if type(first) in _NUMBERS and type(second) in _NUMBERS and type(op) is MPI.Op and op.is_predefined:
+            return op(first, second)
+        data = None if served.rank else _dump(op(first, second))
+    else:
+        pickles = _gather(served.address, 0, _operand(served, sendobj))
+        data = pickles and (_dump(_fold(pickles, op)) if all(pickles) else b"")
     data = _broadcast(served.address, 0, data) or data
     return _loads(data) if data else USE_MPI
 
