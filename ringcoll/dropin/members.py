@@ -82,6 +82,7 @@ def _family_of(comm: MPI.Comm, lineage: Lineage) -> Family:
 class Served:
     """The Python side of a `Member`."""
 
+    family: Family
     service: engines.Service | None = None
     admitted: MPI.Intracomm | None = None  # what `accelerate` returned
     spared: MPI.Intracomm | None = None  # and what it was given
