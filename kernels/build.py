@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba import njit, types
 
 from ringcoll.kernels.codegen import fold
-from ringcoll.kernels.codegen.machine import INT, OPTIONS, WORD
+from ringcoll.kernels.codegen.machine import INLINED, INT, OPTIONS, WORD
 from ringcoll.kernels.dropin import methods, requests
 from ringcoll.kernels.layouts.python import METHODS, Method
 from ringcoll.kernels.operations import KERNELS
@@ -67,6 +67,9 @@ def _entries(machine: Any) -> Any:
     for symbol in (*linked.functions, *linked.global_variables):
         if not symbol.is_declaration:
             symbol.linkage = "external" if symbol.name in public or symbol.name.endswith("_record") else "internal"
+    for function in linked.functions:
+        if function.name.startswith(tuple(INLINED)):
+            function.add_function_attribute("alwaysinline")
     _optimise(linked, machine)
     return linked
 

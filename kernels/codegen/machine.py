@@ -20,6 +20,18 @@ C_INT = 0xFFFFFFFF  # the part of a word that a C int takes
 # The code is saved and run without Numba, so it may neither allocate nor raise.
 OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 compiled: Callable[..., Any] = register_jitable(**OPTIONS)
+INLINED: list[str] = []  # how the symbols of `inlined` functions begin
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """As `compiled`, for a function that every small call passes through.
+
+    Numba returns results through memory, which costs as much as these functions do. The build inlines them once,
+    at its end. Numba's own `forceinline` does so at every level, and takes minutes.
+    """
+    parts = [*function.__module__.split("."), function.__name__]
+    INLINED.append(f"_ZN{''.join(f'{len(part)}{part}' for part in parts)}B")
+    return compiled(function)
 
 
 def _word_pointer(builder: Any, address: Any) -> Any:

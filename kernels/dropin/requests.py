@@ -25,6 +25,7 @@ from ringcoll.kernels.python.objects import (
     list_size,
     method_at,
     raise_error,
+    tuple_size,
 )
 from ringcoll.kernels.python.queue import COMPLETES, finish, poke, run_later, wake
 
@@ -78,6 +79,19 @@ def _advance(request: int, kind: int) -> int:
     return 0
 
 
+@compiled
+def _advance_all(requests: int, kind: int, raised: int) -> int:
+    """It goes on after a signal, as MPICH's `Waitall` aborts if another thread completes one of its requests."""
+    listed = as_list(requests) if has_length(requests) else 0
+    clear_error()
+    for index in range(list_size(listed) if listed else 0):
+        error = _advance(list_item(listed, index), kind)
+        drop(error if raised else 0)
+        raised = raised or error
+    drop(listed)
+    return raised
+
+
 def request_method(record: int, owner: int, vector: int, count: int, names: int) -> int:
     """`variant` is set in the class methods, whose first argument lists the requests."""
     own, method, raised = dropin(), method_at(record, 0), 0
@@ -85,12 +99,9 @@ def request_method(record: int, owner: int, vector: int, count: int, names: int)
         _prune()
     if own.listed and not method.variant:
         raised = _advance(owner, method.kind)
-    elif own.listed and count and has_length(words(vector)[0]):
-        listed = as_list(words(vector)[0])
-        for index in range(list_size(listed) if listed else 0):
-            raised = raised or _advance(list_item(listed, index), method.kind)
-        drop(listed)
-        clear_error()
+    elif own.listed:
+        for index in range(1 if count else tuple_size(names) if names else 0):  # keywords come in any order
+            raised = _advance_all(words(vector)[index], method.kind, raised)
     result = call_on(method.function, owner, vector, count, names)
     if result and (raised or own.failures):
         drop(result)

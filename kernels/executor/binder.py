@@ -6,7 +6,17 @@ Every rank does the same arithmetic on the same lengths, so all find the same sl
 import ctypes
 from typing import Any
 
-from ringcoll.kernels.codegen.machine import address_of, compiled, copy_fixed, doubles, mix, quotient, round_up, words
+from ringcoll.kernels.codegen.machine import (
+    address_of,
+    compiled,
+    copy_fixed,
+    doubles,
+    inlined,
+    mix,
+    quotient,
+    round_up,
+    words,
+)
 from ringcoll.kernels.executor.records import chunk_at, extent_at, host_at, region_at, slot_at, table_at
 from ringcoll.kernels.layouts.plan import Pool
 from ringcoll.kernels.layouts.shared import LINE_BYTES, Header
@@ -128,15 +138,16 @@ def _slice(state: Any, call: Any, plan: Any, table: Any, longest: int) -> bool:
 
 
 @compiled
+def _rebind(state: Any, call: Any, plan: Any, table: Any, lengths: int) -> bool:
+    plan.binding.slices, plan.binding.lengths = 0, lengths
+    return _slice(state, call, plan, table, _measure_chunks(state, call, plan, table))
+
+
+@inlined
 def bind(state: Any, call: Any, plan: Any) -> bool:
     """Returns False if even the thinnest slice would overfill a frame."""
     table, lengths = table_at(plan.table, 0), mix(call.counts_hash + 1, call.size)
     if table.blocked:
         for block in range(state.size):
             lengths = mix(mix(lengths, words(call.input.starts)[block]), words(call.output.starts)[block])
-    if plan.binding.lengths != lengths or not plan.binding.slices:
-        plan.binding.slices = 0
-        if not _slice(state, call, plan, table, _measure_chunks(state, call, plan, table)):
-            return False
-        plan.binding.lengths = lengths
-    return True
+    return (plan.binding.lengths == lengths and plan.binding.slices != 0) or _rebind(state, call, plan, table, lengths)

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from ringcoll.kernels.codegen.machine import compiled, copy_fixed, load_acquire, mix, store_release, words
+from ringcoll.kernels.codegen.machine import compiled, copy_fixed, inlined, load_acquire, mix, store_release, words
 from ringcoll.kernels.executor.records import entry_at
 from ringcoll.kernels.layouts.shared import DESK_BYTES, DESK_HISTORY, ENTRY_BYTES, HISTORY, SIGNATURE_WORDS
 
 _SIGNATURE_BYTES = 8 * SIGNATURE_WORDS
 
 
-@compiled
+@inlined
 def sign(state: Any, call: Any, plan: Any) -> None:
     """Number a call, and add it to the chain that stamps its data and to the history that explains a mismatch."""
     state.number += 1

@@ -5,7 +5,16 @@ All progress is in the state, so a long wait can return to Python and go on afte
 
 from typing import Any
 
-from ringcoll.kernels.codegen.machine import address_of, compiled, load_acquire, now_ns, pause, sched_yield, sleep_ns
+from ringcoll.kernels.codegen.machine import (
+    address_of,
+    compiled,
+    inlined,
+    load_acquire,
+    now_ns,
+    pause,
+    sched_yield,
+    sleep_ns,
+)
 from ringcoll.kernels.executor.desks import all_finished, is_doomed, sign
 from ringcoll.kernels.executor.messages import has_notice
 from ringcoll.kernels.executor.moves import STRIDED_INPUT, STRIDED_OUTPUT
@@ -23,7 +32,7 @@ _WORKING_PROBE_NS = 3000  # a probe that takes longer has moved some of the user
 _IS_WANTED = Waiting.is_wanted.offset  # type: ignore[attr-defined]
 
 
-@compiled
+@inlined
 def begin(state: Any, call: Any) -> bool:
     """Publish a call's signature and set it up. Returns False if there is news that Python must see first."""
     plan = plan_at(call.plan, 0)

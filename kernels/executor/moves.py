@@ -6,7 +6,7 @@ that meets such an address goes part by part through a small flat buffer.
 
 from typing import Any
 
-from ringcoll.kernels.codegen.machine import call, compiled, quotient, words
+from ringcoll.kernels.codegen.machine import call, compiled, inlined, quotient, words
 from ringcoll.kernels.executor.copies import LARGE_COPY_BYTES, copy_bytes
 from ringcoll.kernels.executor.loans import apply_loans
 from ringcoll.kernels.executor.located import fold_located
@@ -26,7 +26,7 @@ def elements_of(state: Any, plan: Any, number: int, move: Any) -> tuple[int, int
     return start, max(0, min(extent.piece, extent.length - start))
 
 
-@compiled
+@inlined
 def _apply(state: Any, plan: Any, move: Any, arguments: int, targets: int, count: int, is_result: bool) -> None:
     source, target = argument_at(arguments, 0).address, argument_at(arguments, 1).address
     size = count * plan.item_bytes << move.widening
@@ -73,7 +73,7 @@ def _apply_strided(state: Any, plan: Any, move: Any, targets: int, count: int) -
                 _exchange(state, argument_at(given, index).address + offset, state.bounce, size, False)
 
 
-@compiled
+@inlined
 def run_move(state: Any, plan: Any, table: Any, number: int, move: Any) -> None:
     start, count = elements_of(state, plan, number, move)
     if count == 0 or move.targets == 0:

@@ -4,6 +4,7 @@ from typing import Any
 
 from ringcoll.kernels.codegen.machine import (
     compiled,
+    inlined,
     load_acquire,
     now_ns,
     prefetch_to_write,
@@ -32,7 +33,7 @@ def cursors_of(plan: Any, table: Any, number: int) -> Any:
     return words(plan.cursors + 8 * frame_index(plan, number) * table.lane_count)
 
 
-@compiled
+@inlined
 def open_slice(state: Any, plan: Any, table: Any) -> None:
     cursors = cursors_of(plan, table, state.started)
     for lane in range(table.lane_count):
@@ -41,7 +42,7 @@ def open_slice(state: Any, plan: Any, table: Any) -> None:
     state.started += 1
 
 
-@compiled
+@inlined
 def is_ready(state: Any, plan: Any, table: Any, number: int, step: Any) -> bool:
     for index in range(step.first_wait, step.end_wait):
         wait = wait_at(table.waits, index)
@@ -77,7 +78,7 @@ def payload_bytes(state: Any, plan: Any, table: Any, number: int, step: Any) -> 
     return size
 
 
-@compiled
+@inlined
 def fire(state: Any, plan: Any, table: Any, number: int, row: int) -> None:
     step, traced = step_at(table.steps, row), state.event_count < state.event_limit
     if traced:

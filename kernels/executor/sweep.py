@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from ringcoll.kernels.codegen.machine import compiled
+from ringcoll.kernels.codegen.machine import inlined
 from ringcoll.kernels.executor.desks import all_finished, finish_slice
 from ringcoll.kernels.executor.messages import is_complete, request_of
 from ringcoll.kernels.executor.records import lane_at, step_at
 from ringcoll.kernels.executor.steps import cursors_of, fire, is_ready, open_slice
 
 
-@compiled
+@inlined
 def _advance(state: Any, plan: Any, table: Any, number: int) -> bool:
     """Take each lane of one slice as far as it can go. Returns whether any step fired."""
     cursors = cursors_of(plan, table, number)
@@ -25,7 +25,7 @@ def _advance(state: Any, plan: Any, table: Any, number: int) -> bool:
     return fired
 
 
-@compiled
+@inlined
 def _is_over(state: Any, plan: Any, table: Any, number: int) -> bool:
     cursors = cursors_of(plan, table, number)
     for lane in range(table.lane_count):
@@ -37,7 +37,7 @@ def _is_over(state: Any, plan: Any, table: Any, number: int) -> bool:
     return True
 
 
-@compiled
+@inlined
 def sweep(state: Any, plan: Any, table: Any) -> bool:
     """Do some work, on the oldest slice that has any, as its data is the likeliest to be in cache."""
     end = min(state.end_slice, state.finished + plan.binding.window)

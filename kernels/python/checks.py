@@ -5,7 +5,7 @@ Each function returns False with an exception set if it refuses.
 
 from typing import Any
 
-from ringcoll.kernels.codegen.machine import address_of, compiled, memcpy, quotient, remainder, words
+from ringcoll.kernels.codegen.machine import address_of, compiled, inlined, memcpy, quotient, remainder, words
 from ringcoll.kernels.executor.records import element_at
 from ringcoll.kernels.layouts.call import (
     ALL_GATHER,
@@ -87,7 +87,7 @@ def _read_root(state: Any, job: Any, value: int) -> bool:
     return True
 
 
-@compiled
+@inlined
 def _read_input(job: Any, value: int) -> bool:
     """A scalar becomes an array of no axes, which the job holds."""
     python = interpreter()
@@ -223,7 +223,7 @@ def _take_any_lengths(state: Any, job: Any) -> bool:
     return _read_output(state, job, out, ANY_ROWS) and _check_overlap(state, job, job.source, job.target, _NEVER)
 
 
-@compiled
+@inlined
 def _whole(state: Any, job: Any) -> bool:
     """The collectives that do not divide their buffer."""
     call, source, values = job.call, job.source, words(job.values)
@@ -326,7 +326,7 @@ def _all_to_all(state: Any, job: Any) -> bool:
     return rows >= 0 and _output(state, job, rows) and _check_overlap(state, job, source, job.target, _NEVER)
 
 
-@compiled
+@inlined
 def check_call(state: Any, job: Any) -> bool:
     call, values = job.call, words(job.values)
     kind = call.kind

@@ -5,7 +5,7 @@ Each takes its `Method`, the object that it is called on, and a vectorcall's arg
 
 from typing import Any
 
-from ringcoll.kernels.codegen.machine import compiled, free, stack_words, words
+from ringcoll.kernels.codegen.machine import compiled, free, inlined, stack_words, words
 from ringcoll.kernels.executor.records import state_at
 from ringcoll.kernels.layouts.call import EXCLUSIVE_SCAN
 from ringcoll.kernels.layouts.python import ALGORITHM, ASYNC_OP, EXCLUSIVE, OTHER_THREAD, PARAMETERS
@@ -36,7 +36,7 @@ from ringcoll.kernels.python.queue import FAILS, STAYS, attend, finish, poke, ru
 _PLACES = len(PARAMETERS)
 
 
-@compiled
+@inlined
 def may_start(state: Any, job: Any, is_synchronous: bool) -> bool:
     """Find the plan of a checked call. Returns False with an exception set."""
     if state.ended:

@@ -13,6 +13,7 @@ from ringcoll.kernels.codegen.machine import (
     calloc,
     compiled,
     free,
+    inlined,
     memcpy,
     memmove,
     mix,
@@ -79,7 +80,7 @@ _AXES_BYTES = 16 * MOST_AXES
 _BLANK_BYTES = ctypes.sizeof(Call) + Job.call.offset
 
 
-@compiled
+@inlined
 def new_job(state: Any, kind: int) -> int:
     """Zero with an exception set, if there is no memory."""
     address, row = state.queue.spare, 8 * state.size
@@ -103,7 +104,7 @@ def new_job(state: Any, kind: int) -> int:
     return address
 
 
-@compiled
+@inlined
 def release_job(state: Any, job: Any) -> None:
     release_view(job.source)
     release_view(job.target)
@@ -127,11 +128,11 @@ def refuse(state: Any, job: Any, fault: int, culprit: int, wanted: int) -> bool:
     return False
 
 
-@compiled
+@inlined
 def find_plan(state: Any, call: Any) -> bool:
     """Returns False with an exception set, if the algorithm does not apply or fails its proof."""
     key = call.name | call.operation << 8 | call.lengths << 16 | call.runs_ahead << 20 | call.root << 24
-    key = mix(mix(mix(0, key), call.element), call.algorithm_hash)
+    key = mix(mix(0, key) + call.algorithm_hash, call.element)
     address = first_listed(state.plans, key)
     while address:
         plan = plan_at(address, 0)

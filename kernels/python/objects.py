@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ringcoll.kernels.codegen.machine import C_INT, compiled, external, global_record, rows, stack_words, words
+from ringcoll.kernels.codegen.machine import C_INT, compiled, external, global_record, inlined, rows, stack_words, words
 from ringcoll.kernels.layouts import python, record
 
 interpreter = global_record("interpreter_record", python.Interpreter)
@@ -188,7 +188,7 @@ def find(index: int, key: int) -> int:
     return address
 
 
-@compiled
+@inlined
 def bind_arguments(method: Any, vector: int, count: int, names: int, values: int) -> bool:
     """Put a vectorcall's arguments in their places among `values`. Returns False if they do not fit the signature."""
     given = 0

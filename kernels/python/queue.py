@@ -13,6 +13,7 @@ from ringcoll.kernels.codegen.machine import (
     await_bell,
     call,
     compiled,
+    inlined,
     load_acquire,
     ring_bell,
     sched_yield,
@@ -20,12 +21,23 @@ from ringcoll.kernels.codegen.machine import (
     wait_for_bell,
     words,
 )
-from ringcoll.kernels.executor.driver import drive, spin
+from ringcoll.kernels.executor.binder import bind
+from ringcoll.kernels.executor.driver import begin, drive, spin
 from ringcoll.kernels.executor.messages import has_notice
 from ringcoll.kernels.executor.records import plan_at
 from ringcoll.kernels.layouts.python import NUMPY_SCALAR, PYTHON_SCALAR
 from ringcoll.kernels.layouts.state import Queue
-from ringcoll.kernels.python.jobs import BROKEN, ENDED, FINISHED, GOES_ON, LISTENING, NEW, next_leg, release_job
+from ringcoll.kernels.python.jobs import (
+    BROKEN,
+    ENDED,
+    FINISHED,
+    GOES_ON,
+    LISTENING,
+    NEW,
+    RUNNING,
+    next_leg,
+    release_job,
+)
 from ringcoll.kernels.python.objects import (
     acquire_interpreter,
     attribute_of,
@@ -225,9 +237,33 @@ def _append(state: Any, job: Any) -> int:
     return job.ticket
 
 
-@compiled
+@inlined
+def _ends_at_once(state: Any, job: Any) -> bool:
+    """Start a small job of one leg that has none before it. Most end here, and so never enter the queue."""
+    queue, call, plan = state.queue, job.call, plan_at(job.call.plan, 0)
+    if queue.first | state.ended | state.hooks.observe | job.scalar | job.makes | plan.identity or not plan.table:
+        return False
+    if (queue.submitted + 1) & (_PROBE_EVERY - 1) == 0 or not (_is_brief(job) and bind(state, call, plan)):
+        return False
+    job.stage, job.has_news = RUNNING, not begin(state, call)
+    if job.has_news or not spin(state, state.waiting.spins >> 3):
+        return False
+    queue.retired = queue.submitted = queue.submitted + 1
+    return True
+
+
+@inlined
 def run_now(state: Any, job: Any, on_signal: int) -> int:
     """Run a job after those that are pending, and release it. Returns its result, or null with its error raised."""
+    if not _ends_at_once(state, job):
+        return _run_in_turn(state, job, on_signal)
+    result, job.result = job.result or kept(interpreter().none), 0
+    release_job(state, job)
+    return result
+
+
+@compiled
+def _run_in_turn(state: Any, job: Any, on_signal: int) -> int:
     caller, state.queue.caller = state.queue.caller, this_thread()
     raised = finish(state, _append(state, job), on_signal)
     state.queue.caller = caller

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ringcoll.kernels.codegen.machine import C_INT, address_of, compiled, ints, octets, words
+from ringcoll.kernels.codegen.machine import C_INT, address_of, compiled, inlined, ints, octets, words
 from ringcoll.kernels.executor.records import axis_at, element_at
 from ringcoll.kernels.layouts.call import ENDLESS
 from ringcoll.kernels.layouts.python import C_CONTIGUOUS, WRITEABLE
@@ -50,7 +50,7 @@ def is_array(value: int) -> bool:
     return type_of(value) == python.array_type or in_set(python.array_types, type_of(value))
 
 
-@compiled
+@inlined
 def release_view(view: Any) -> None:
     if view.export.exporter:
         release_buffer(address_of(view.export))
@@ -102,25 +102,27 @@ def _find_strides(view: Any) -> int:
     return address_of(strides)
 
 
+@inlined
+def _read_array(view: Any, fields: Any) -> bool:
+    view.address, view.axes, view.flags = fields.data, fields.axes & C_INT, fields.flags
+    view.shape, view.steps, view.element = fields.shape, fields.strides, element_of(fields.dtype)
+    return view.element != 0
+
+
 @compiled
+def _read_other(view: Any, value: int, place: int) -> bool:
+    if _read_export(view, value):
+        return True
+    view.owner = call_word(interpreter().describe, place, value)
+    return view.owner != 0 and _read_array(view, array_at(as_word(tuple_item(view.owner, 0)), 0))
+
+
+@inlined
 def describe(view: Any, side: Any, value: int, place: int) -> bool:
     """Fill a view and its side of a call. `place` names the argument. Returns False with an exception set."""
-    array = value
-    if is_array(value):
-        view.owner = kept(value)
-    elif _read_export(view, value):
-        array = 0
-    else:
-        view.owner = call_word(interpreter().describe, place, value)
-        if not view.owner:
-            return False
-        array = as_word(tuple_item(view.owner, 0))
-    if array:
-        fields = array_at(array, 0)
-        view.address, view.axes, view.flags = fields.data, fields.axes & C_INT, fields.flags
-        view.shape, view.steps, view.element = fields.shape, fields.strides, element_of(fields.dtype)
-        if not view.element:
-            return False
+    view.owner = kept(value) if is_array(value) else 0
+    if not (_read_array(view, array_at(value, 0)) if view.owner else _read_other(view, value, place)):
+        return False
     view.rows, view.row_bytes = words(view.shape)[0] if view.axes else 1, element_at(view.element, 0).item_bytes
     for axis in range(1, view.axes):
         view.row_bytes *= words(view.shape)[axis]
