@@ -8,7 +8,7 @@ from launch import TESTS, mpirun, on_ranks, open_mpi_python, succeeded
 ALL_REDUCE = ["test_values.py", "test_shapes.py", "test_communicator.py"]
 FORMS = ["test_gather_scatter.py", "test_scan.py", "test_counts.py", "test_elements.py", "test_buffers.py"]
 COLLECTIVES = [*ALL_REDUCE, "test_blocks.py", "test_rooted.py", "test_async.py", "test_repeats.py", *FORMS]
-EVERYTHING = [*COLLECTIVES, "test_random_schedules.py", "test_shared_arrays.py"]
+EVERYTHING = [*COLLECTIVES, "test_random_schedules.py", "test_shared_arrays.py", "test_pulls.py"]
 
 
 @pytest.mark.alone

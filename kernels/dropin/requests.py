@@ -81,7 +81,7 @@ def _advance(request: int, kind: int) -> int:
 
 @compiled
 def _advance_all(requests: int, kind: int, raised: int) -> int:
-    """It goes on after a signal, as MPICH's `Waitall` aborts if another thread completes one of its requests."""
+    """It goes on after a signal, as MPICH's `Waitall` may abort on a generalised request that is not over."""
     listed = as_list(requests) if has_length(requests) else 0
     clear_error()
     for index in range(list_size(listed) if listed else 0):

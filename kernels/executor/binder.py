@@ -131,7 +131,8 @@ def _slice(state: Any, call: Any, plan: Any, table: Any, longest: int) -> bool:
     is_small = slices == 1 and need <= plan.small.bytes_per_rank and not plan.lane_window
     copy_fixed(address_of(binding.pool), address_of(plan.small) if is_small else address_of(plan.large), _POOL_BYTES)
     binding.slices, binding.window = slices, min(plan.window, binding.pool.frame_mask + 1)
-    binding.lends = call.size >= plan.lending_bytes
+    binding.pulls = longest * plan.item_bytes >= plan.pulling_bytes
+    binding.lends = call.size >= plan.lending_bytes or binding.pulls
     binding.slowdown = quotient(plan.pace_bytes * slices, max(call.size, 1)) + 1 if plan.pace_bytes else 1
     _lay_out(plan, table, alignment, lead)
     return True

@@ -4,6 +4,7 @@ from typing import Any
 
 from ringcoll.kernels.codegen.machine import compiled, memcpy, words
 from ringcoll.kernels.executor.copies import copy_bytes
+from ringcoll.kernels.executor.pulls import pull
 from ringcoll.kernels.executor.strided import copy_strided
 from ringcoll.kernels.layouts.state import BOUNCE_BYTES
 
@@ -34,6 +35,17 @@ def copy_block(state: Any, side: Any, peer: int, offset: int, flat: int, size: i
     elif size:
         address = side.address + words(side.starts)[peer] + offset
         copy_bytes(state, flat if to_flat else address, address if to_flat else flat, size, not to_flat)
+
+
+@compiled
+def pull_block(state: Any, side: Any, peer: int, source: int, size: int) -> None:
+    """Fill a whole block from this address in the peer's process."""
+    if flat_address(side, peer):
+        pull(state, peer, flat_address(side, peer), source, size)
+    else:
+        for start in range(0, size, BOUNCE_BYTES):
+            pull(state, peer, state.bounce, source + start, min(BOUNCE_BYTES, size - start))
+            copy_block(state, side, peer, start, state.bounce, min(BOUNCE_BYTES, size - start), False)
 
 
 @compiled

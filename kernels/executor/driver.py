@@ -17,11 +17,11 @@ from ringcoll.kernels.codegen.machine import (
 )
 from ringcoll.kernels.executor.desks import all_finished, is_doomed, sign
 from ringcoll.kernels.executor.messages import has_notice
-from ringcoll.kernels.executor.moves import STRIDED_INPUT, STRIDED_OUTPUT
 from ringcoll.kernels.executor.pacing import paced_sweep
 from ringcoll.kernels.executor.records import plan_at, table_at
 from ringcoll.kernels.executor.streams import ANNOUNCING, HEARD, stream_sweep
 from ringcoll.kernels.executor.sweep import sweep
+from ringcoll.kernels.layouts.call import STRIDED_INPUT, STRIDED_OUTPUT
 from ringcoll.kernels.layouts.state import Waiting
 
 _CHECK_NS = 50_000_000  # how often a waiting call lets Python look at signals, peers and the deadline
@@ -75,7 +75,7 @@ def spin(state: Any, patience: int) -> bool:
             pause()
         else:
             return False
-    return not (state.borrowed and is_doomed(state))  # a lender that gave up may have changed its array
+    return not (state.borrowed and (state.pull_error or is_doomed(state)))  # a lender that gave up may have moved on
 
 
 @compiled
@@ -102,7 +102,7 @@ def drive(state: Any) -> bool:
         now = now_ns()
         entered = entered or now
         waiting.idle_since_ns = waiting.idle_since_ns or now
-        if now - entered > _CHECK_NS or mpi.error or is_doomed(state):
+        if now - entered > _CHECK_NS or mpi.error or state.pull_error or is_doomed(state):
             return False
         waited = now - waiting.idle_since_ns
         if waited < waiting.yield_ns:

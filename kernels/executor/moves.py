@@ -12,10 +12,9 @@ from ringcoll.kernels.executor.loans import apply_loans
 from ringcoll.kernels.executor.located import fold_located
 from ringcoll.kernels.executor.records import argument_at, call_at, extent_at, frame_of, operand_at
 from ringcoll.kernels.executor.strided import copy_strided
+from ringcoll.kernels.layouts.call import STRIDED_INPUT, STRIDED_OUTPUT
 from ringcoll.kernels.layouts.state import BOUNCE_BYTES
 from ringcoll.kernels.layouts.table import FRAME, INPUT
-
-STRIDED_INPUT, STRIDED_OUTPUT = 1 << 60, 1 << 61
 
 
 @compiled
@@ -89,7 +88,8 @@ def run_move(state: Any, plan: Any, table: Any, number: int, move: Any) -> None:
         argument = argument_at(plan.arguments, index)
         argument.address, argument.widening = base + words(plan.offsets)[operand.place], operand.widening
         highest = max(highest, base)
-    targets = apply_loans(state, plan, table, number, move) if state.heap and plan.binding.lends else move.targets
+    lends = plan.binding.lends and (state.heap or plan.binding.pulls)
+    targets = apply_loans(state, plan, table, number, move, count) if lends else move.targets
     if targets and highest >= STRIDED_INPUT:
         _apply_strided(state, plan, move, targets, count)
     elif targets:

@@ -22,7 +22,7 @@ from ringcoll.kernels.codegen.machine import (
     store_release,
     words,
 )
-from ringcoll.kernels.executor.blocks import copy_block, copy_own_block, flat_address
+from ringcoll.kernels.executor.blocks import copy_block, copy_own_block, flat_address, pull_block
 from ringcoll.kernels.executor.desks import all_finished, finish_slice
 from ringcoll.kernels.executor.messages import is_complete, post, sender
 from ringcoll.kernels.executor.records import (
@@ -41,6 +41,7 @@ from ringcoll.kernels.layouts.shared import (
     LENT,
     OPEN,
     PARCEL_BYTES,
+    PULLED,
     SHORT_BLOCK_BYTES,
     Ring,
 )
@@ -60,7 +61,8 @@ def _parcel_of(state: Any, plan: Any, courier: Any) -> int:
 
 @compiled
 def _is_lent(state: Any, call: Any, plan: Any, courier: Any) -> bool:
-    return courier.size >= plan.lending_bytes and in_heap(state, flat_address(call.input, courier.peer))
+    least = plan.lending_bytes if in_heap(state, flat_address(call.input, courier.peer)) else plan.pulling_bytes
+    return courier.size >= least and flat_address(call.input, courier.peer) != 0
 
 
 @compiled
@@ -111,7 +113,7 @@ def _push(state: Any, call: Any, courier: Any, parcel: int) -> bool:
     if ring.room < courier.size:
         for reader in range(courier.readers):
             taken = min(taken, load_acquire(parcel + CACHE_LINE_BYTES + 8 * reader))
-    if ring.room == LENT:
+    if ring.room in (LENT, PULLED):
         courier.stage = _DONE if taken == courier.size else _WAITING
         return taken == courier.size
     place = remainder(courier.moved, ring.room) if courier.moved else 0
@@ -134,7 +136,8 @@ def _start_ring(state: Any, call: Any, courier: Any, parcel: int, start: int, ro
         ring.start, ring.room = start - state.memory, room
         _push(state, call, courier, parcel)
     else:
-        ring.start, ring.room = flat_address(call.input, courier.peer) - state.heap, LENT
+        address = flat_address(call.input, courier.peer)
+        ring.start, ring.room = (address - state.heap, LENT) if in_heap(state, address) else (address, PULLED)
         ring.written = courier.moved = courier.size
 
 
@@ -218,7 +221,7 @@ def _hear(state: Any, call: Any, plan: Any, stream: Any) -> bool:
 
 
 @compiled
-def _pull(state: Any, call: Any, plan: Any, stream: Any, courier: Any) -> bool:
+def _take(state: Any, call: Any, plan: Any, stream: Any, courier: Any) -> bool:
     """Take what has come of a block. After a misfit the bytes are dropped, so that their sender can finish."""
     parcel = _parcel_of(state, plan, courier)
     source, size = parcel + PARCEL_BYTES, courier.size - courier.moved
@@ -230,13 +233,17 @@ def _pull(state: Any, call: Any, plan: Any, stream: Any, courier: Any) -> bool:
         size = min(size, stream.message_bytes)
     elif is_ring and ring.room == LENT:
         source, state.borrowed = state.heap + ring.start, 1
-    elif is_ring:
+    elif is_ring and ring.room != PULLED:
         place = remainder(courier.moved, ring.room) if courier.moved else 0
         source = state.memory + ring.start + place
         size = min(load_acquire(parcel + _WRITTEN) - courier.moved, ring.room - place)
         if not size:
             return False
-    if not call.misfit:
+    if call.misfit:
+        pass
+    elif is_ring and ring.room == PULLED:
+        pull_block(state, call.output, courier.peer, ring.start, size)
+    else:
         copy_block(state, call.output, courier.peer, courier.moved, source, size, False)
     courier.moved += size
     if is_ring and ring.room < courier.size:
@@ -272,7 +279,7 @@ def stream_sweep(state: Any, plan: Any) -> bool:
     for index in range(stream.receive_count):
         courier = courier_at(stream.receives, index)
         if courier.stage != _DONE:
-            moved |= _pull(state, call, plan, stream, courier)
+            moved |= _take(state, call, plan, stream, courier)
             is_over &= courier.stage == _DONE
     left = 0 if call.in_place or call.misfit else words(call.input.counts)[state.rank] - call.kept_bytes
     if left and (is_over or not moved):

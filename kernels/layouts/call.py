@@ -14,6 +14,7 @@ GATHER, SCATTER, BARRIER, EMPTY, SPLIT, COUNTS = range(8, len(CALLS))
 KNOWN, RAGGED, COUNTED = range(3)  # the last is a ragged call whose ranks have since told each other
 ANY_LENGTH = -1
 ENDLESS = 1 << 62
+STRIDED_INPUT, STRIDED_OUTPUT = 1 << 60, 1 << 61  # made-up addresses for arrays with gaps, above all real ones
 
 
 class Element(Record):

@@ -88,6 +88,7 @@ class Binding(Record):
     window: int = 0  # slices in flight
     pool: Pool = None  # type: ignore[assignment]
     lends: int = 0
+    pulls: int = 0
     slowdown: int = 0  # stretches the times of emulated links
 
 
@@ -114,6 +115,7 @@ class Plan(Record):
     small: Pool
     large: Pool
     lending_bytes: int  # from this size, a saved copy outweighs a last wait
+    pulling_bytes: int  # from this size, so does having the kernel copy from an array that is not shared
     item_bytes: int
     fold: int
     located: int  # where it is not zero, the fold is `minloc` or `maxloc`

@@ -45,12 +45,12 @@ class Ring(Record):
     """
 
     start: int  # from the start of the host's memory
-    room: int  # or LENT, where `start` is the block's own place in the heap
+    room: int  # or, where `start` is the block's own place, LENT in the heap and PULLED in its sender's process
     written: int
 
 
 OPEN, CONSTRAINED = 1, 2
-LENT = -1
+LENT, PULLED = -1, -2
 PARCEL_BYTES = ctypes.sizeof(Parcel)
 SHORT_BLOCK_BYTES = LINE_BYTES - PARCEL_BYTES
 

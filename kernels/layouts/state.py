@@ -120,6 +120,8 @@ class State(Record):
     bytes_to: int
     heap: int
     heap_bytes: int
+    pids: int  # by rank
+    pull_error: int  # the errno of a pull that failed
     copy: int
     cold_bytes: int
     bounce: int

@@ -3,6 +3,7 @@
 import ctypes
 import sys
 import threading
+from array import array
 from contextlib import suppress
 from dataclasses import replace
 
@@ -77,6 +78,7 @@ class Engine:
             desks=memory.address + memory.desk_offset(memory.ranks[0]),
             desk_count=len(memory.ranks),
             bytes_to=blank(ctypes.c_int64, team.size),
+            pids=array("q", [member.pid for member in team.members]).tobytes(),
             bounce=bytes(BOUNCE_BYTES),
             copy=address_of(COPY_KERNEL),
             cold_bytes=int(min(team.cache_bytes() * _ARRAYS_SHARE, sys.maxsize // 2)),

@@ -122,6 +122,11 @@ class Planner:
             "lending_bytes": rules.LENDING_BYTES,
         }
 
+    def _pulling_bytes(self, schedule: Schedule) -> int:
+        """Only `direct` is known to forward nothing that it has pulled."""
+        may_pull = self._engine.team.can_pull and schedule.name == "direct" and not self._emulation
+        return rules.pulling_bytes(schedule.collective, self._selector.shape) if may_pull else ENDLESS
+
     def _ragged(self, call: Call, collective: str, algorithm: Choice | Decision) -> Prepared:
         """A stream where the schedule allows one. Otherwise the ranks will take a census and ask again."""
         shape, table = self._selector.shape, None
@@ -135,6 +140,7 @@ class Planner:
         if table is None or self._emulation:
             return Prepared(_signature(call, "", 0), **fields)
         fields["most_slice_bytes"] = rules.ring_bytes(shape)
+        fields["pulling_bytes"] = self._pulling_bytes(table.schedule)
         signature = _signature(call, table.schedule.name, 0)
         return StreamPlan(table, self._engine.team.rank, self._engine.memory, signature, fields)
 
@@ -154,6 +160,7 @@ class Planner:
         else:
             slicing = selector.slicing(table.schedule, slice_bytes)
         fields = self._common(call, collective, sizes, signals) | self._folding(call, collective, dtype)
+        fields["pulling_bytes"] = self._pulling_bytes(table.schedule)
         if emulation:
             fields["lending_bytes"] = ENDLESS
             fields["pace_bytes"] = emulation.pace_bytes(table.mean_message) if slicing.window > 1 else 0

@@ -10,6 +10,7 @@ from ringcoll.schedule.collectives import COLLECTIVES
 
 KIB = 1 << 10
 LENDING_BYTES = 32 * KIB  # from here, reading a shared array in place saves more than a last wait costs
+_PULLING_BYTES = 128 * KIB  # and from here a saved copy also outweighs a system call, and pinning its pages
 _ONE_SHOT_BYTES = 32 * KIB  # all ranks' inputs together: while they fit the first cache, one wait beats fewer bytes
 _WAIT_BYTES = 16 * KIB  # what a core folds in the time that a crowded rank needs to get its turn
 _MESSAGE_BYTES = 16 * KIB  # what a network carries in the time that one more message costs
@@ -111,6 +112,17 @@ def slice_rule(collective: str, algorithm: str, shape: Shape) -> SliceRule:
     returns = algorithm in ("ring", "direct") and collective not in ("all_gather", "all_to_all")
     size = max(_CORE_SLICE_BYTES * (1 if returns else 2), _WAIT_BYTES * shape.ranks)
     return SliceRule(size, size)
+
+
+def pulling_bytes(collective: str, shape: Shape) -> int:
+    """The least block that its reader has the kernel copy from the sender's array.
+
+    That saves the sender's copy, but is slower than reading staging. So it pays where the sender has many blocks to
+    copy, each for one reader. It loses where one rank reads them all, or all read the same one.
+    """
+    if shape.hosts > 1 or collective not in ("all_to_all", "scatter"):
+        return 1 << 62
+    return _PULLING_BYTES * (8 if collective == "scatter" and shape.ranks == 2 else 1)
 
 
 def ring_bytes(shape: Shape) -> int:

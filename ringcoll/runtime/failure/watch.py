@@ -1,5 +1,6 @@
 """The slow path of a wait: finds out why a call has stalled, and says so on every rank."""
 
+import os
 import time
 from collections.abc import Callable
 
@@ -101,7 +102,7 @@ class Watch:
                 self._sound_alarm(report.status.end)
         stalled = idle > _STALL_SECONDS
         self._post(mail=stalled and self._announced < state.number)
-        if not (stalled or state.mpi.error or 0 < self.memory.alarm.value <= state.number):
+        if not (stalled or state.mpi.error or state.pull_error or 0 < self.memory.alarm.value <= state.number):
             return
         if stalled:
             self._announced = state.number
@@ -109,6 +110,9 @@ class Watch:
         if state.mpi.error:
             self._check_peers(self._roll_call().reports)
             raise PeerFailure(f"{self._subject()}: MPI failed: {MPI.Get_error_string(state.mpi.error)}")
+        if state.pull_error:
+            self._check_peers(self._roll_call().reports)
+            raise PeerFailure(f"{self._subject()}: cannot read a peer's array: {os.strerror(state.pull_error)}")
         if idle > mpi.warning_seconds(self.team.timeout) and self._overdue < state.number:
             self._warn(idle)
         elif idle > self.team.timeout:

@@ -13,6 +13,7 @@ from ringcoll.errors import MismatchError, name_ranks
 from ringcoll.runtime.team import mpi
 from ringcoll.runtime.team.cores import cache_share_bytes, quota_cores
 from ringcoll.runtime.team.mpi import MPI
+from ringcoll.runtime.team.pulling import Mark, can_pull, own_mark
 
 # A launcher's count of its ranks on this host. It sees the ranks outside a sub-communicator too.
 _NEIGHBOURS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
@@ -30,6 +31,7 @@ class Member(NamedTuple):
     quota_cores: float
     neighbours: int
     has_threads: bool  # any of its threads may call MPI
+    mark: Mark
 
 
 def describe_self() -> Member:
@@ -50,6 +52,7 @@ def describe_self() -> Member:
         quota_cores(),
         neighbours,
         MPI.Query_thread() == MPI.THREAD_MULTIPLE,
+        own_mark(),
     )
 
 
@@ -91,6 +94,7 @@ class Team:
     crowding: tuple[float, ...]
     token: int
     timeout: float
+    can_pull: bool  # each rank may read the memory of all others on its host
 
     @classmethod
     def gather(cls, comm: MPI.Intracomm, timeout: float) -> "Team":
@@ -100,7 +104,10 @@ class Team:
         )
         machines = {member.machine for member in members}
         crowding = {name: _ranks_per_core([m for m in members if m.machine == name]) for name in machines}
-        return cls(comm, comm.rank, members, tuple(crowding[m.machine] for m in members), tokens[0], timeout)
+        own = members[comm.rank]
+        mates = [member for member in members if (member.host, member.machine) == (own.host, own.machine)]
+        pulls = all(mpi.all_gather(comm, all(can_pull(mate.pid, mate.mark) for mate in mates), timeout))
+        return cls(comm, comm.rank, members, tuple(crowding[m.machine] for m in members), tokens[0], timeout, pulls)
 
     @property
     def size(self) -> int:
@@ -158,4 +165,4 @@ class Team:
         comm.Set_errhandler(MPI.ERRORS_RETURN)
         token = hash((self.token, comm_number, *ranks))
         members, crowding = tuple(self.members[r] for r in ranks), tuple(self.crowding[r] for r in ranks)
-        return Team(comm, comm.rank, members, crowding, token, self.timeout)
+        return Team(comm, comm.rank, members, crowding, token, self.timeout, self.can_pull)

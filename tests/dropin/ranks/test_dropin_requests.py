@@ -24,7 +24,8 @@ def repeatedly(step):
 
 
 WAYS = {
-    "Wait": singly(Request.Wait),
+    "Wait": singly(lambda request: request.Wait()),
+    "Wait, named before accelerate": singly(Request.Wait),
     "Wait(status)": singly(lambda request: request.Wait(status=MPI.Status())),
     "wait": singly(Request.wait),
     "Test": singly(lambda request: until(request.Test)),
@@ -35,7 +36,7 @@ WAYS = {
     "Waitany(requests=)": repeatedly(lambda requests: Request.Waitany(requests=requests)),
 }
 WAYS |= {
-    name: repeatedly(getattr(Request, name))
+    name: repeatedly(lambda requests, name=name: getattr(Request, name)(requests))
     for verb in ("Wait", "Test", "wait", "test")
     for name in (f"{verb}all", f"{verb}any", f"{verb}some")
 }
