@@ -1,6 +1,7 @@
 """Blocks that are large enough for their reader to copy them straight from the sender's process."""
 
 import ctypes
+import mmap
 
 import numpy as np
 import pytest
@@ -64,3 +65,17 @@ def test_a_pull_that_fails_is_an_error_and_no_result(comm):
         ctypes.c_int64.from_address(comm._engine.state.pids + 8 * ((RANK + 1) % SIZE)).value = 2**31 - 1  # no process
         with pytest.raises(ringcoll.PeerFailure, match="cannot read a peer's array"):
             comm.all_to_all(np.ones(SIZE * ROWS))
+
+
+@pytest.mark.parametrize("distance", [0, 1, 16, 31, 32])
+def test_arrays_at_nearly_the_same_place_in_their_pages(comm, distance):
+    size = SIZE * (600 << 10)
+    memory = np.frombuffer(mmap.mmap(-1, 2 * size + 4096), np.uint8)
+    x, out = memory[:size], memory[size + distance :][:size]
+    inputs = [np.random.default_rng(rank).integers(0, 256, size, np.uint8) for rank in range(SIZE)]
+    x[:], counts = inputs[RANK], [size // SIZE] * SIZE
+    for form in ({}, {"send_counts": counts, "recv_counts": counts}):
+        out[:] = 0
+        comm.all_to_all(x, out=out, **form)
+        assert np.array_equal(out, np.concatenate([np.split(each, SIZE)[RANK] for each in inputs]))
+        assert not memory[size : size + distance].any() and not memory[2 * size + distance :].any()
