@@ -15,6 +15,7 @@ from numba import njit, types
 from ringcoll.kernels.codegen import fold
 from ringcoll.kernels.codegen.machine import INLINED, INT, OPTIONS, WORD
 from ringcoll.kernels.dropin import methods, requests
+from ringcoll.kernels.executor import messages
 from ringcoll.kernels.layouts.python import METHODS, Method
 from ringcoll.kernels.operations import KERNELS
 from ringcoll.kernels.python import entries
@@ -24,6 +25,7 @@ ENTRIES = (
     entries.collective, entries.handle_method, entries.queue_command,
     methods.buffer_method, methods.object_method, methods.exchange,
     requests.request_method, requests.prune_requests, requests.succeed,
+    messages.poll_request, messages.probe_nothing,
 )  # fmt: skip
 
 

@@ -1,6 +1,6 @@
 """Proved collective schedules, run on real MPI processes by a compiled executor.
 
-Importing this package neither starts MPI nor loads a compiler. Using `Communicator` does both.
+Importing this package neither starts MPI nor loads a compiler. Making a `Communicator` does both.
 """
 
 import sys

@@ -1,12 +1,13 @@
-"""The communicator: ringcoll's collectives on a group of MPI ranks."""
+"""The communicator: ringcoll's collectives on a group of ranks."""
 
 import operator
 import os
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from functools import partial
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -22,12 +23,14 @@ from ringcoll.kernels.target import processor
 from ringcoll.runtime.emulation import Clocks, Emulation
 from ringcoll.runtime.engine import Engine
 from ringcoll.runtime.failure import lifetime
-from ringcoll.runtime.team import mpi, regroup
+from ringcoll.runtime.team.meeting import Meeting
 from ringcoll.runtime.team.members import Team
-from ringcoll.runtime.team.mpi import MPI
 from ringcoll.selection.tuning import Tuning, describe
 from ringcoll.topology import Topology
 from ringcoll.topology.mapper import restrict, without
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
 
 _MAKE_ARRAYS = ("reduce_scatter", "all_gather", "all_to_all", "gather", "scatter")
 _PLANNABLE = ("all_reduce", "reduce", "scan", "broadcast", *_MAKE_ARRAYS, "barrier")
@@ -39,49 +42,53 @@ class Communicator(Collectives):
     `topology` is a spec such as "hbd:4x4", or a TOML file; without one the hosts are discovered.
     With `emulate`, data moves at the pace of that fabric's links. A call that makes no progress
     for `timeout` seconds raises `CollectiveTimeout`.
-
-    `mpi` is an MPI communicator of the same ranks, for the program's own messages. `close` frees it.
     """
 
     rank: int
     size: int
     topology: Topology
-    mpi: MPI.Intracomm
 
     def __init__(
         self,
-        mpi_comm: MPI.Intracomm | None = None,
+        mpi_comm: "MPI.Intracomm | None" = None,
         *,
         topology: str | os.PathLike[str] | None = None,
         emulate: bool = False,
         timeout: float = DEFAULT_TIMEOUT,
     ) -> None:
         settings = read_settings(topology, emulate, timeout)
-        mpi.check_launch()
-        parent = MPI.COMM_WORLD if mpi_comm is None else mpi_comm
-        if not isinstance(parent, MPI.Comm) or not parent or parent.Is_inter():
-            raise TypeError(f"mpi_comm must be an mpi4py intra-communicator, not {parent!r}")
-        own = mpi.duplicate(parent, settings.timeout)
+        from ringcoll.runtime.team.mpi_meeting import MpiMeeting  # which starts MPI
+
+        self._join(MpiMeeting.beside(mpi_comm, settings.timeout), settings)
+
+    @classmethod
+    def _among(cls, meeting: Meeting, settings: Settings) -> Self:
+        """Collective. It takes the meeting over."""
+        communicator = object.__new__(cls)
+        communicator._join(meeting, settings)
+        return communicator
+
+    def _join(self, meeting: Meeting, settings: Settings) -> None:
         install()  # any compiling happens here, where no deadline runs
-        team = Team.gather(own, settings.timeout)
+        team = Team.gather(meeting, settings.timeout)
         try:
             fabric = agreed_topology(team, settings)
             tuning = agreed_tuning(team, settings)
-            clocks = Clocks(team, fabric, settings.shared) if emulate else None
+            clocks = Clocks(team, fabric, settings.shared) if settings.emulate else None
         except (RingcollError, ValueError):
-            own.Free()
+            meeting.close()
             raise
         self._start(team, settings, fabric, clocks, tuning)
-        if tuning and not self._selector.tuning and self.rank == 0 and mpi_comm in (None, MPI.COMM_WORLD):
+        if tuning and not self._selector.tuning and meeting.job_rank == 0 and meeting.size == meeting.job_size:
             theirs, ours = describe(tuning.shape, tuning.processor), describe(self._selector.shape, processor()[0])
             notice(f"warning: the tuning table {settings.tuning} is not used. It is for {theirs}; this is {ours}")
 
     def _start(
         self, team: Team, settings: Settings, topology: Topology, clocks: Clocks | None, tuning: Tuning | None
     ) -> None:
-        self.rank, self.size, self.mpi = team.rank, team.size, team.comm
+        self.rank, self.size = team.rank, team.size
         self._settings, self.topology = settings, topology
-        self._engine = engine = Engine(team, settings.shared, settings.trace, owns_comm=True)
+        self._engine = engine = Engine(team, settings.shared, settings.trace)
         self._emulation = Emulation(team.rank, topology, clocks) if clocks else None
         self._selector = selector_for(engine, topology, tuning)
         self._dispatcher = Dispatcher(engine, self._selector, self._emulation, settings.algorithm)
@@ -92,6 +99,13 @@ class Communicator(Collectives):
         derived = object.__new__(type(self))
         derived._start(team, self._settings, topology, clocks, self._selector.tuning)
         return derived
+
+    @property
+    def mpi(self) -> "MPI.Intracomm":
+        """An MPI communicator of the same ranks, for the program's own messages. `close` frees it."""
+        if (comm := getattr(self._engine.team.meeting, "comm", None)) is None:
+            raise AttributeError("these ranks met through PyTorch's store, so they have no MPI communicator")
+        return comm
 
     def plan(self, collective: str, *arguments: Any, async_op: bool = False, **keywords: Any) -> Callable[[], Any]:
         """Check and bind a call of the method with this name once. Each call of the result runs it on those arrays."""
@@ -120,11 +134,13 @@ class Communicator(Collectives):
 
         All ranks must call it. One that passes None or `MPI.UNDEFINED` gets None.
         """
-        own = np.array([[MPI.UNDEFINED if color is None else operator.index(color), operator.index(key)]])
-        colors, keys = self._gather_for_split(own).T
-        members = [] if own[0, 0] == MPI.UNDEFINED else np.flatnonzero(colors == color).tolist()
-        ranks = sorted(members, key=keys.__getitem__)
-        team = regroup.split(self._engine.team, ranks, self._engine.state.number)
+        joins = color is not None and color != getattr(sys.modules.get("mpi4py.MPI"), "UNDEFINED", None)
+        own = np.array([[joins, operator.index(color or 0), operator.index(key)]])
+        everyone, whole = self._gather_for_split(own), self._engine.team
+        members = np.flatnonzero((everyone[:, :2] == own[:, :2]).all(axis=1)).tolist() if joins else []
+        ranks = sorted(members, key=everyone[:, 2].__getitem__)
+        meeting = whole.meeting.split(ranks)
+        team = meeting and whole.part(meeting, ranks, self._engine.state.number)
         clocks = self._emulation.clocks if self._emulation else None
         return self._derived(team, restrict(self.topology, ranks), clocks) if team else None
 
@@ -135,9 +151,13 @@ class Communicator(Collectives):
         """
         team = self._engine.team
         if failed is None:
-            regroup.require_fault_tolerance()
+            if not team.meeting.can_find_survivors():
+                raise ValueError(
+                    "this MPI cannot find the survivors itself; name the ranks with failed=[...], "
+                    "or launch with Open MPI's `mpirun --with-ft ulfm`"
+                )
             self._engine.withdraw("left to reconfigure")
-            survivors, ranks = regroup.survivors(team)
+            meeting, ranks = team.meeting.survivors()
             topology = without(self.topology, [rank for rank in range(self.size) if rank not in ranks])
         else:
             dropped = sorted(set(map(operator.index, failed)))
@@ -147,8 +167,9 @@ class Communicator(Collectives):
                 )
             topology = without(self.topology, dropped)
             self._engine.withdraw(f"left to reconfigure without ranks {dropped}")
-            regroup.agree_on_failed(team, dropped)
-            survivors = regroup.subteam(team, [rank for rank in range(self.size) if rank not in dropped])
+            meeting = team.meeting.without(dropped, team.timeout)
+            ranks = [rank for rank in range(self.size) if rank not in dropped]
+        survivors = team.part(meeting, ranks)
         self.close()
         clocks = Clocks(survivors, topology, self._settings.shared) if self._emulation else None
         return self._derived(survivors, topology, clocks)

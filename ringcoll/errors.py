@@ -1,7 +1,7 @@
 """The errors that ringcoll raises, and the wording that their messages share."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 
 class RingcollError(RuntimeError):
@@ -39,6 +39,19 @@ def name_ranks(ranks: Iterable[int]) -> str:
             runs.append([rank, rank])
     text = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
     return f"rank {text}" if len(ordered) == 1 else f"ranks {text}"
+
+
+def disagreement(
+    subject: str, field: str, values: Mapping[int, object], size: int, name: Callable[[list[int]], str] = name_ranks
+) -> MismatchError:
+    """Lists each value with the ranks that hold it, and then those of the `size` ranks that gave none."""
+    holders: dict[object, list[int]] = {}
+    for rank in sorted(values):
+        holders.setdefault(values[rank], []).append(rank)
+    lines = [f"  {value} on {name(ranks)}" for value, ranks in holders.items()]
+    if absent := [rank for rank in range(size) if rank not in values]:
+        lines.append(f"  nothing yet from {name(absent)}")
+    return MismatchError("\n".join([f"{subject}: ranks disagree on {field}", *lines]))
 
 
 def notice(text: str) -> None:

@@ -26,13 +26,15 @@ def pytest_addoption(parser):
 
 
 def pytest_ignore_collect(collection_path, config):
-    if collection_path.name == "ranks" and not (config.getoption("--only-mpi") or config.getoption("--with-mpi")):
+    if collection_path.name == "ranks" and not (
+        config.getoption("--only-mpi", False) or config.getoption("--with-mpi", False)
+    ):
         return True
     return None
 
 
 def pytest_itemcollected(item):
-    if item.path.parent.name == "ranks":
+    if item.path.parent.name == "ranks" and item.config.getoption("--only-mpi", None) is not None:
         item.add_marker(pytest.mark.mpi)
 
 

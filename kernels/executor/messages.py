@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from ringcoll.kernels.codegen.machine import C_INT, address_of, call, compiled, remainder, words
+from ringcoll.kernels.codegen.machine import C_INT, address_of, call, compiled, load_acquire, remainder, words
 from ringcoll.kernels.executor.records import frame_index, header_of, region_at, request_at, stamp_of, transfer_at
+from ringcoll.kernels.layouts.plan import CARRIED, LOST
 from ringcoll.kernels.layouts.shared import CONTROL_TAG, HISTORY
 
 # A rank that may leave early makes every so many slices synchronous, so it cannot outrun its history.
@@ -67,3 +68,15 @@ def has_notice(state: Any) -> bool:
     mpi = state.mpi
     error = call(mpi.iprobe, (mpi.probe_source, mpi.probe_tag, mpi.comm, mpi.flag, mpi.flag + _STATUS_OFFSET))
     return error != 0 or words(mpi.flag)[0] & C_INT != 0
+
+
+def poll_request(request: int, flag: int, status: int) -> int:
+    """Stands in for MPI_Test where Python threads carry the messages. They write the outcome in the handle."""
+    words(flag)[0] = load_acquire(request) == CARRIED
+    return load_acquire(request) == LOST
+
+
+def probe_nothing(source: int, tag: int, comm: int, flag: int, status: int) -> int:
+    """And this for MPI_Iprobe. Their notices are looked for only when a call stalls."""
+    words(flag)[0] = 0
+    return 0

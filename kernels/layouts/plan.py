@@ -2,6 +2,8 @@
 
 from ringcoll.kernels.layouts.record import Record
 
+UNDER_WAY, CARRIED, LOST = range(3)  # a request's handle, where Python threads carry the messages
+
 
 class Pool(Record):
     """Frames that slices use in turn."""

@@ -52,6 +52,28 @@ class Export(Record):
     internal: int
 
 
+class ExchangeTable(Record):
+    """DLPack's DLPackExchangeAPI, in version 1."""
+
+    version: int  # major and minor, as two C ints
+    older: int
+    allocate: int
+    export_object: int
+    import_object: int
+    view_object: int  # fills a `Tensor`, which lasts while the object is unchanged
+
+
+class Tensor(Record):
+    """DLPack's DLTensor. Its strides count elements."""
+
+    data: int
+    device: int  # its type and number, as two C ints
+    axes_and_type: int  # a C int, then a byte each for the type's code and bits, and two for its lanes
+    shape: int
+    strides: int
+    offset: int
+
+
 class View(Record):
     """A buffer that a job holds."""
 
@@ -61,6 +83,7 @@ class View(Record):
     axes: int
     shape: int
     steps: int  # the strides, as NumPy has them
+    copied_axes: int  # room for a shape and its steps, where the object's own are of no use
     flags: int
     size: int
     rows: int
@@ -141,6 +164,11 @@ class Interpreter(Record):
     void_type: int
     array_types: int  # a set of the subclasses that are mere arrays
     buffer_types: int  # a set of the types whose buffers may be taken as they are
+    tensor_types: int  # a set of PyTorch's
+    tensor_elements: int  # an index, by DLPack's type
+    view_tensor: int  # a C function
+    is_negated: int
+    is_conjugate: int
     elements: int  # an index
     elements_by_value: int  # a dict, of addresses
     elements_by_format: int  # 128 addresses, by the buffer protocol's letter

@@ -88,13 +88,14 @@ def new_job(state: Any, kind: int) -> int:
         state.queue.spare = job_at(address, 0).next
         fill(address, _BLANK_BYTES // 8, 0)
     else:
-        address = calloc(1, _JOB_BYTES + _ARRAYS * row + 2 * _AXES_BYTES)
+        address = calloc(1, _JOB_BYTES + _ARRAYS * row + 4 * _AXES_BYTES)
         if not address:
             return no_memory()
         axes = address + _JOB_BYTES + _ARRAYS * row
         for view in (job_at(address, 0).source, job_at(address, 0).target):
             view.strides.axes, view.strides.runs, view.strides.run_count = axes, address_of(view.run), 1
-            axes += _AXES_BYTES
+            view.copied_axes = axes + _AXES_BYTES
+            axes += 2 * _AXES_BYTES
     job, arrays = job_at(address, 0), address + _JOB_BYTES
     call = job.call
     call.kind, call.name, call.element = kind, kind, interpreter().byte

@@ -28,6 +28,7 @@ from ringcoll.kernels.python.objects import (
     tuple_item,
     type_of,
 )
+from ringcoll.kernels.python.tensors import read_tensor
 
 _WITH_STRIDES_AND_FORMAT = 0x1C  # PyBUF_RECORDS_RO
 _MOST_COUNT = 1 << 56
@@ -111,7 +112,7 @@ def _read_array(view: Any, fields: Any) -> bool:
 
 @compiled
 def _read_other(view: Any, value: int, place: int) -> bool:
-    if _read_export(view, value):
+    if read_tensor(view, value) or _read_export(view, value):
         return True
     view.owner = call_word(interpreter().describe, place, value)
     return view.owner != 0 and _read_array(view, array_at(as_word(tuple_item(view.owner, 0)), 0))

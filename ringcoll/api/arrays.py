@@ -21,7 +21,7 @@ def view_of(array: Any, name: str) -> np.ndarray:
     torch = sys.modules.get("torch")
     try:
         if torch and isinstance(array, torch.Tensor):
-            return view_of_tensor(array)
+            return _view_of_tensor(array)
         return np.asarray(memoryview(array)) if device is None else _view_of_dlpack(array)
     except (TypeError, BufferError, RuntimeError, ValueError) as error:
         raise TypeError(
@@ -42,16 +42,16 @@ def _view_of_dlpack(array: Any) -> np.ndarray:
     return view
 
 
-def view_of_tensor(tensor: Any) -> np.ndarray:
-    """PyTorch cannot export bfloat16 to NumPy, so it goes as 16-bit integers."""
-    torch = sys.modules["torch"]
-    if tensor.requires_grad:
-        tensor = tensor.detach()
-    if tensor.dtype != torch.bfloat16:
-        return tensor.numpy()
-    import ml_dtypes
-
-    return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+def _view_of_tensor(tensor: Any) -> np.ndarray:
+    """`Tensor.numpy()` would forbid resizing it ever after. Types that NumPy lacks go as integers."""
+    if type(tensor).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__:
+        raise ValueError("it only stands for other tensors")
+    if tensor.is_conj() or tensor.is_neg():
+        raise ValueError("it is conjugated or negated lazily; call resolve_conj() and resolve_neg() on it")
+    name, torch = str(tensor.dtype).removeprefix("torch."), sys.modules["torch"]
+    if not name.startswith(("bfloat", "float8")):
+        return np.from_dlpack(tensor.detach())
+    return np.from_dlpack(tensor.detach().view(getattr(torch, f"int{8 * tensor.itemsize}"))).view(element_type(name))
 
 
 def element_type(dtype: Any) -> np.dtype:

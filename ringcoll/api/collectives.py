@@ -15,10 +15,9 @@ from ringcoll.kernels.layouts.call import ALL_GATHER, BARRIER, CALLS, EMPTY, SPL
 from ringcoll.kernels.layouts.python import PARAMETERS
 from ringcoll.kernels.layouts.state import IS_COMPLETED, WAIT
 from ringcoll.kernels.python.callables import compiled_method, forever
-from ringcoll.runtime.team.mpi import MPI
 
 Counts = Sequence[int] | np.ndarray | None
-Operation = str | MPI.Op
+Operation = Any  # a name, or one of mpi4py's constants
 
 _compiled: dict[str, Callable[..., Any]] = {}
 _installing = threading.Lock()

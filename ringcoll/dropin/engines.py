@@ -16,6 +16,7 @@ from ringcoll.runtime.failure import lifetime, shutdown
 from ringcoll.runtime.team import mpi
 from ringcoll.runtime.team.members import Team
 from ringcoll.runtime.team.mpi import MPI
+from ringcoll.runtime.team.mpi_meeting import MpiMeeting
 
 _MOST_IDLE = 8
 _iallreduce = MPI.Comm.Iallreduce  # mpi4py's own, as this is imported before the methods are replaced
@@ -31,9 +32,9 @@ class Service:
     """Collective. An engine, and what its ranks have agreed that it can do."""
 
     def __init__(self, comm: MPI.Intracomm, settings: Settings) -> None:
-        team = Team.gather(comm, settings.timeout)
+        team = Team.gather(MpiMeeting(comm, owns=False), settings.timeout)
         topology, tuning = agreed_topology(team, settings), agreed_tuning(team, settings)
-        self.engine = engine = Engine(team, settings.shared, settings.trace, owns_comm=False)
+        self.engine = engine = Engine(team, settings.shared, settings.trace)
         self.dispatcher = Dispatcher(
             engine, selector_for(engine, topology, tuning), None, settings.algorithm, complaint
         )

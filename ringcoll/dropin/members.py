@@ -12,7 +12,7 @@ from ringcoll.kernels.cache import address_of
 from ringcoll.kernels.layouts.dropin import FOREIGN, Dropin, Member
 from ringcoll.kernels.layouts.index import Index
 from ringcoll.runtime.failure import lifetime
-from ringcoll.runtime.team import mpi
+from ringcoll.runtime.team import mpi, origin
 from ringcoll.runtime.team.mpi import MPI
 
 # Setting a communicator up takes as long as hundreds of small calls save, and most live either briefly or long.
@@ -142,7 +142,7 @@ def served(comm: MPI.Comm) -> Served | None:
 
 def enrol(comm: MPI.Comm) -> int:
     """The address of a new member, or zero where mpi4py has to speak for itself."""
-    if not comm or not mpi.is_running() or mpi.is_forked():
+    if not comm or not mpi.is_running() or origin.is_forked():
         return 0
     lineage = _expected.pop(id(comm))[1] if id(comm) in _expected else next(iter(_everyone), None)
     record.serves_all = bool(_everyone or _expected)

@@ -10,7 +10,7 @@ from ringcoll.dropin import tallies
 from ringcoll.dropin.members import Lineage
 from ringcoll.errors import name_ranks, notice
 from ringcoll.kernels.layouts.shared import UNUSED_TAG
-from ringcoll.runtime.team import mpi
+from ringcoll.runtime.team.meeting import pause
 from ringcoll.runtime.team.mpi import MPI
 from ringcoll.text.units import format_size
 
@@ -36,7 +36,7 @@ def _collect(lineage: Lineage) -> Reports:
     if world.rank:
         request = world.Isend(json.dumps(own).encode(), 0, _TAG)
         while not request.Test() and time.monotonic() - start < _PATIENCE_SECONDS:
-            mpi.pause(start)
+            pause(start)
         return {}
     reports, status = {0: own}, MPI.Status()
     while len(reports) < world.size and time.monotonic() - start < _PATIENCE_SECONDS:
@@ -44,7 +44,7 @@ def _collect(lineage: Lineage) -> Reports:
             message.Recv(text := bytearray(status.Get_count()))
             reports[status.source], start = _families(text.decode()), time.monotonic()
         else:
-            mpi.pause(start)
+            pause(start)
     return reports
 
 

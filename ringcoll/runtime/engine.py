@@ -3,17 +3,15 @@
 import ctypes
 import sys
 import threading
+import time
 from array import array
-from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
 from ringcoll.errors import PeerFailure, RingcollError
 from ringcoll.kernels.cache import address_of
 from ringcoll.kernels.layouts.packed import blank, pack
-from ringcoll.kernels.layouts.shared import CONTROL_TAG, UNUSED_TAG
-from ringcoll.kernels.layouts.state import BOUNCE_BYTES, MpiLink, State, Waiting
+from ringcoll.kernels.layouts.state import BOUNCE_BYTES, State, Waiting
 from ringcoll.kernels.operations import COPY_KERNEL
 from ringcoll.runtime.background import Background
 from ringcoll.runtime.failure import lifetime
@@ -22,9 +20,8 @@ from ringcoll.runtime.memory.heap import Heap
 from ringcoll.runtime.memory.host import HostMemory
 from ringcoll.runtime.plans import Prepared, prepared_at
 from ringcoll.runtime.signature import Signature
-from ringcoll.runtime.team import mpi
+from ringcoll.runtime.team.meeting import pause
 from ringcoll.runtime.team.members import Team
-from ringcoll.runtime.team.mpi import MPI
 from ringcoll.runtime.trace import Trace
 
 _SPINS = 2000  # about 50 us: longer than a peer's slice takes, and short if the peer has lost its core
@@ -33,34 +30,23 @@ _THROTTLED_YIELD_NS = 100_000  # under a quota, yielding spends the time that th
 _POLL_NS = 200_000  # how long a wait on shared memory goes before it lets MPI progress, for each rank of a core
 _ARRAYS_SHARE = 0.5  # of the cache; staging and the rest of the program take the remainder
 
-_MPI_SCRATCH_WORDS = 16  # a flag and the largest MPI_Status
-
-_wreckage: list[object] = []  # memory that MPI may still use, for messages that never completed
+_wreckage: list[object] = []  # memory that a wire may still use, for messages that never completed
 
 
 class Engine:
-    """Collective. With `owns_comm`, closing frees the team's MPI communicator.
+    """Collective. Closing it closes the team's meeting."""
 
-    Only where ranks exchange messages does it make a private one for them, which is then `team.comm`.
-    """
-
-    def __init__(self, team: Team, shared: bool, trace: str, owns_comm: bool) -> None:
-        self.memory = HostMemory(team, shared)
-        self._remote = len(self.memory.ranks) < team.size
-        self._owned = team.comm if owns_comm else None
-        if self._remote:  # duplicating the program's own communicator would run its attribute callbacks
-            private = mpi.duplicate(team.comm, team.timeout) if owns_comm else MPI.Intracomm(team.comm.Split())
-            team = replace(team, comm=private)
-            team.comm.Set_errhandler(MPI.ERRORS_RETURN)
-        self.team = team
+    def __init__(self, team: Team, shared: bool, trace: str) -> None:
+        self.team, self.memory = team, HostMemory(team, shared)
+        peers = sorted(set(range(team.size)) - set(self.memory.ranks))
+        self._remote, self._wire = bool(peers), team.meeting.open_wire(peers, team.timeout)
         self._refusal = ""
         self._heap: Heap | None = None
         self._last: Signature | None = None
         self._stranded: Prepared | None = None
-        self._mpi_scratch = (ctypes.c_int64 * _MPI_SCRATCH_WORDS)()
         self.state = self._initial_state()
         self.bytes_to = (ctypes.c_int64 * team.size).from_address(self.state.bytes_to)
-        self.watch = Watch(team, self.memory, self.state)
+        self.watch = Watch(team, self.memory, self._wire, self.state)
         self.background = Background(self.state)
         self.trace = Trace(trace, team, self.state) if trace else None
         lifetime.register(self)
@@ -87,27 +73,12 @@ class Engine:
                 yield_ns=_THROTTLED_YIELD_NS if crowded and own.quota_cores < len(own.cpus) else _YIELD_NS,
                 poll_ns=int(_POLL_NS * max(team.crowding[team.rank], 1)),
             ),
-            mpi=self._link(),
+            mpi=self._wire.link,
         )
 
-    def _link(self) -> MpiLink:
-        """With no messages of its own, a rank probes for one that never comes, to let MPI progress."""
-        world = MPI.COMM_WORLD
-        comm, source, tag = (
-            (self.team.comm, MPI.ANY_SOURCE, CONTROL_TAG) if self._remote else (world, world.rank, UNUSED_TAG)
-        )
-        names = ("isend", "issend", "irecv", "test", "iprobe")
-        return MpiLink(
-            remote=self._remote,
-            comm=comm.handle,
-            probe_source=source,
-            probe_tag=tag,
-            byte_type=MPI.BYTE.handle,
-            flag=ctypes.addressof(self._mpi_scratch),
-            only_thread=0 if MPI.Query_thread() == MPI.THREAD_MULTIPLE else threading.get_ident(),
-            may_poll=True,
-            **{name: mpi.function_address(f"MPI_{name.title()}") for name in names},
-        )
+    @property
+    def is_closed(self) -> bool:
+        return bool(self._refusal)
 
     def check_usable(self) -> None:
         if self._refusal:
@@ -151,7 +122,7 @@ class Engine:
             self.background.drain()
 
     def withdraw(self, reason: str) -> None:
-        """Release the ranks that are still waiting for this one, but keep the MPI communicator."""
+        """Release the ranks that are still waiting for this one, but keep the meeting."""
         if self._refusal:
             raise RingcollError(self._refusal)
         self._settle(reason, "")
@@ -181,22 +152,32 @@ class Engine:
             self._release(self._stranded if self._remote else None)
 
     def _release(self, stranded: Prepared | None) -> None:
-        """`stranded` failed with MPI messages out. They may still arrive, so the private communicator is kept."""
+        """`stranded` failed with messages out. They may still arrive, so their memory is kept."""
         if stranded:
-            for request in stranded.receives():
-                if request.pending:
-                    with suppress(MPI.Exception):
-                        receive = MPI.Request.fromhandle(request.handle)
-                        receive.Cancel()
-                        receive.Test()
-            _wreckage.append(self.memory)
+            _wreckage.append((self.memory, stranded))
+            self._wire.abandon(request for request in stranded.receives() if request.pending)
         else:
             self.memory.close()
         self._heap = None  # arrays that are still in use keep it
-        if self._owned:
-            with suppress(MPI.Exception):
-                self._owned.Free()
+        self.team.meeting.close()
         lifetime.unregister(self, self.watch.reports.mail if self._remote and not stranded else None)
+
+    def abort(self) -> None:
+        """Make the calls that are under way fail, here and on the other ranks, and close. Any thread may call it."""
+        state = self.state
+        if not self._refusal and state.queue.first:
+            self.watch.end(max(state.number, 1), PeerFailure, "aborted")
+        start = time.monotonic()
+        while state.queue.caller not in (0, threading.get_ident()):
+            pause(start)
+        state.left_early = 0
+        self.close("aborted")
+
+    def limit_next_call(self, seconds: float) -> None:
+        """Give the next call a timeout of its own."""
+        queue, limits = self.state.queue, self.watch.limits
+        self.watch.limits = {ticket: limit for ticket, limit in limits.items() if ticket > queue.retired}
+        self.watch.limits[queue.submitted + 1] = seconds
 
     def quiesce(self) -> None:
         """End the background thread, which could not run while the interpreter shuts down. Calls still work."""

@@ -12,7 +12,6 @@ from ringcoll.errors import name_ranks, notice
 from ringcoll.kernels.layouts.state import Event, State
 from ringcoll.runtime.signature import Signature
 from ringcoll.runtime.team.members import Team
-from ringcoll.runtime.team.mpi import MPI
 
 _STEPS_A_CALL = 1 << 15
 _MOST_EVENTS = 200_000  # for each rank of a communicator, which keeps a long job's memory and file in bounds
@@ -28,12 +27,12 @@ class Trace:
 
     def __init__(self, path: str, team: Team, state: State) -> None:
         self._path, self._state = os.path.abspath(path), state
-        self._place = {"pid": MPI.COMM_WORLD.rank, "tid": team.token & 0xFFFF}
+        self._place = {"pid": team.meeting.job_rank, "tid": team.token & 0xFFFF}
         self._steps = (Event * _STEPS_A_CALL)()
         self._events: list[dict[str, Any]] = []
         state.events, state.event_limit = ctypes.addressof(self._steps), _STEPS_A_CALL
         names = {
-            "process_name": f"rank {MPI.COMM_WORLD.rank} on {team.hosts[team.rank]}",
+            "process_name": f"rank {team.meeting.job_rank} on {team.hosts[team.rank]}",
             "thread_name": f"rank {team.rank} of {team.size}",
         }
         self._events += [{"ph": "M", "name": key, "args": {"name": name}} | self._place for key, name in names.items()]

@@ -8,5 +8,8 @@ except ModuleNotFoundError as error:
     ) from error
 
 from ringcoll.torch.backend import register as _register
+from ringcoll.torch.communicators import communicator
+
+__all__ = ["communicator"]
 
 _register()

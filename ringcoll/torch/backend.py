@@ -1,11 +1,13 @@
-"""Registers the backend, and gives it its rendezvous. MPI starts only when a process group asks for it."""
+"""Registers the backend. The runtime is loaded only when a process group asks for it."""
 
-import sys
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch.distributed as dist
-from torch.distributed import distributed_c10d
+
+from ringcoll.torch import internals
+from ringcoll.torch.launch import meets_through_mpi, seconds_of
 
 _NAME = "ringcoll"
 
@@ -16,20 +18,22 @@ def _create_group(options: Any, _backend_options: Any) -> Any:
     return create_group(options)
 
 
+def _rendezvous(usual: Callable[..., Any], url: str, rank: int = -1, size: int = -1, **options: Any) -> Iterator[Any]:
+    """Under MPI's launcher the ranks need no address. Nor does a process that no launcher started."""
+    if meets_through_mpi(size):
+        from ringcoll.torch.mpi_store import place_in_world, shared_store
+
+        rank, size = place_in_world(rank, size)
+        if url.startswith("env://"):
+            return iter([(shared_store(seconds_of(options["timeout"])), rank, size)])
+    elif rank <= 0 and size <= 1 and not {"RANK", "WORLD_SIZE"} & os.environ.keys() and "world_size=" not in url:
+        if url.startswith("env://"):
+            return iter([(dist.HashStore(), 0, 1)])
+        rank, size = 0, 1
+    return usual(url, rank, size, **options)
+
+
 def register() -> None:
-    usual = distributed_c10d.rendezvous
-
-    def rendezvous(url: str, rank: int = -1, world_size: int = -1, **options: Any) -> Iterator[Any]:
-        # PyTorch does not tell a rendezvous which backend it serves. Its caller, init_process_group, knows.
-        if _NAME not in str(sys._getframe(1).f_locals.get("backend")):
-            return usual(url, rank, world_size, **options)
-        from ringcoll.torch.joining import place_in_world, seconds_of
-        from ringcoll.torch.store import shared_store
-
-        rank, world_size = place_in_world(rank, world_size)
-        if not url.startswith("env://"):
-            return usual(url, rank, world_size, **options)
-        return iter([(shared_store(seconds_of(options["timeout"])), rank, world_size)])
-
-    distributed_c10d.rendezvous = rendezvous
+    internals.intercept_rendezvous(_NAME, _rendezvous)
+    internals.allow_monitored_barrier(_NAME)
     dist.Backend.register_backend(_NAME, _create_group, extended_api=True, devices=["cpu"])

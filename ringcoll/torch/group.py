@@ -1,140 +1,301 @@
 """The process group: PyTorch's methods, run on a communicator."""
 
 import threading
-from collections.abc import Sequence
-from typing import Any, NoReturn
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from datetime import timedelta
+from typing import Any, Protocol
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from ringcoll.communicator import Communicator
 from ringcoll.errors import RingcollError
-from ringcoll.torch import invocations
-from ringcoll.torch.invocations import Invocation, Tensors
-from ringcoll.torch.point_to_point import Messages
-from ringcoll.torch.work import QueuedWork, Work
+from ringcoll.torch import internals, invocations, modes
+from ringcoll.torch.fallback import Fallback, Unsupported
+from ringcoll.torch.internals import AllgatherOptions, dispatch_modes, is_profiled
+from ringcoll.torch.invocations import OPERATIONS, Invocation, Tensors
+from ringcoll.torch.overloads import NO_TIMEOUT, options_of
+from ringcoll.torch.tensors import is_dense
+from ringcoll.torch.work import Finished, QueuedWork, UnpackingWork, Work
 
-_SUM = dist.AllreduceOptions()
+_FINISHED = Finished([])
+# For the profiler and the counts, each method has the name that Gloo gives it.
+_LABELS = {
+    "allreduce": "all_reduce", "allreduce_coalesced": "all_reduce", "allgather": "all_gather",
+    "allgather_coalesced": "all_gather", "all_gather_single": "all_gather", "all_gather_single_coalesced": "all_gather",
+    "reduce_scatter_single": "reduce_scatter", "reduce_scatter_single_coalesced": "reduce_scatter",
+    "alltoall": "all_to_all", "all_to_all_single": "all_to_all", "recv_anysource": "recv",
+}  # fmt: skip
+
+Plan = Callable[[], tuple[Any, list[Invocation]]]  # gives a call's result, and the collectives that make it
 
 
-def _unsupported(name: str) -> Any:
-    def refuse(*_arguments: Any, **_options: Any) -> NoReturn:
-        raise NotImplementedError(f"the ringcoll backend does not support {name}")
+class Messages(Protocol):
+    seconds: float
 
-    return refuse
+    def send(self, tensors: Tensors, peer: int, tag: int) -> Work: ...
+
+    def receive(self, tensors: Tensors, peer: int | None, tag: int) -> Work: ...
+
+    def close(self) -> None: ...
 
 
 def _only(items: Sequence[Any]) -> Any:
     if len(items) != 1:
-        raise NotImplementedError(f"the ringcoll backend takes one tensor a rank, not {len(items)}")
+        raise Unsupported
     return items[0]
 
 
-class RingcollGroup(dist.ProcessGroup):
-    """Methods have PyTorch's names and argument order, with both spellings of those that it has renamed."""
+def _listed(tensors: Tensor | Tensors) -> Any:
+    return [tensors] if isinstance(tensors, Tensor) else tensors
 
-    def __init__(self, communicator: Communicator, messages: Messages) -> None:
-        super().__init__(communicator.rank, communicator.size)
-        self.communicator, self.messages = communicator, messages
+
+def _nested(tensors: Any) -> Any:
+    return [tensors] if tensors and isinstance(tensors[0], Tensor) else tensors
+
+
+class RingcollGroup(dist.ProcessGroup):
+    """Methods have PyTorch's names and overloads, with both spellings of those that it has renamed."""
+
+    def __init__(self, store: dist.Store, communicator: Communicator, fallback: Fallback, messages: Messages) -> None:
         self._rank, self._size = communicator.rank, communicator.size
+        super().__init__(self._rank, self._size)
+        self.communicator, self.messages, self._fallback, self._store = communicator, messages, fallback, store
+        self._all_reduce, self._engine = communicator.all_reduce, communicator._engine
+        self._accelerated, self._fell_through = Counter[str](), Counter[str]()
         self._name = self._description = ""
         self._lock = threading.RLock()  # a future's callbacks may call from another thread
+        self._plain = dist.ProcessGroup(store, self._rank, self._size)  # it dispatches, and has Gloo for its backend
+        for group in (self, self._plain):
+            internals.claim_cpu(group, fallback.gloo if fallback.is_connected else None)
 
-    def _run(self, opts: Any, result: Any, *todo: Invocation) -> Work:
-        with self._lock:
-            if getattr(opts, "asyncOp", True):
+    def stats(self) -> dict[str, dict[str, int]]:
+        """This rank's calls by name: `"accelerated"`, and those that `"fell_through"` to Gloo or MPI."""
+        return {"accelerated": dict(self._accelerated), "fell_through": dict(self._fell_through)}
+
+    def _call(self, method: str, plan: Plan, *arguments: Any) -> Any:
+        """The last of the arguments is the options."""
+        label, options = _LABELS.get(method, method), arguments[-1]
+        with torch.profiler.record_function(f"ringcoll:{label}") if is_profiled() else nullcontext():
+            if dispatch_modes() and (answer := modes.show(self._plain, method, arguments)):
+                return answer
+            try:
+                result, todo = plan()
+            except Unsupported:
+                return self._on_gloo(method, arguments)
+            self._accelerated[label] += 1
+            with self._lock:
+                return self._queue(result, todo, options) if options.asyncOp else self._run(todo, options)
+
+    def _on_gloo(self, method: str, arguments: tuple[Any, ...]) -> Any:
+        if not self._fallback.is_connected:
+            for group in (self, self._plain):
+                internals.claim_cpu(group, self._fallback.gloo)
+        self._fell_through[_LABELS.get(method, method)] += 1
+        return getattr(self._plain, method)(*arguments)
+
+    def _start(self, invocation: Invocation, options: Any, is_async: bool) -> Any:
+        if (timeout := options.timeout) != NO_TIMEOUT:
+            self._engine.limit_next_call(timeout.total_seconds())
+        return getattr(self.communicator, invocation.collective)(**invocation.arguments, async_op=is_async)
+
+    def _run(self, todo: list[Invocation], options: Any) -> Work:
+        for invocation in todo:
+            self._start(invocation, options, False)
+            if invocation.unpack:
+                invocation.unpack()
+        return _FINISHED
+
+    def _queue(self, result: Any, todo: list[Invocation], options: Any) -> Work:
+        try:
+            queued = [(self._start(invocation, options, True), invocation.unpack) for invocation in todo]
+        except RingcollError as error:
+            return Work(result, error)
+        if len(queued) == 1 and not queued[0][1]:
+            return QueuedWork(result, queued[0][0])
+        return UnpackingWork(result, queued) if queued else Work(result)
+
+    def allreduce(self, tensors: Any, opts: Any = None, *rest: Any, **named: Any) -> Any:
+        """The usual call goes straight to compiled code, which refuses an unusual one before it changes anything."""
+        if type(opts) is dist.AllreduceOptions and len(tensors) == 1 and opts.timeout == NO_TIMEOUT:
+            operation = OPERATIONS.get(int(opts.reduceOp.op), "")
+            if operation and not (dispatch_modes() or is_profiled()):
                 try:
-                    return self._queue(result, todo)
+                    with self._lock:
+                        if opts.asyncOp:
+                            work: Work = QueuedWork(tensors, self._all_reduce(tensors[0], operation, async_op=True))
+                        else:
+                            self._all_reduce(tensors[0], operation)
+                            work = _FINISHED
+                    self._accelerated["all_reduce"] += 1
+                    return work
+                except TypeError:
+                    pass
                 except RingcollError as error:
-                    return Work(result, error)
-            for collective, arguments, unpack in todo:
-                getattr(self.communicator, collective)(**arguments)
-                if unpack:
-                    unpack()
-        return Work(result)
+                    if not opts.asyncOp:
+                        raise
+                    return Work(tensors, error)
+        tensors, opts = _listed(tensors), options_of(dist.AllreduceOptions, ["op"], opts, rest, named)
+        return self._call(
+            "allreduce", lambda: (tensors, [invocations.all_reduce([_only(tensors)], opts)]), tensors, opts
+        )
 
-    def _queue(self, result: Any, todo: Sequence[Invocation]) -> Work:
-        queued = [
-            (getattr(self.communicator, collective)(**arguments, async_op=True), unpack)
-            for collective, arguments, unpack in todo
-        ]
-        return QueuedWork(result, queued)
-
-    def allreduce(self, tensors: Tensors, opts: Any = _SUM) -> Work:
-        tensors = [tensors if isinstance(tensors, Tensor) else _only(tensors)]
-        return self._run(opts, tensors, invocations.all_reduce(tensors, opts))
-
-    def allreduce_coalesced(self, tensors: Tensors, opts: Any = _SUM) -> Work:
-        by_type: dict[Any, list[Tensor]] = {}
+    def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Any:
+        opts, by_type = opts or dist.AllreduceCoalescedOptions(), dict[Any, list[Tensor]]()
         for tensor in tensors:
             by_type.setdefault(tensor.dtype, []).append(tensor)
-        return self._run(opts, tensors, *(invocations.all_reduce(alike, opts) for alike in by_type.values()))
 
-    def reduce(self, tensors: Tensors, opts: Any) -> Work:
-        return self._run(opts, tensors, invocations.reduce([_only(tensors)], opts))
+        def plan() -> Any:
+            return tensors, [invocations.all_reduce(alike, opts) for alike in by_type.values()]
 
-    def broadcast(self, tensors: Tensors, opts: Any = None) -> Work:
-        return self._run(
-            opts, tensors, invocations.broadcast(self._rank, [_only(tensors)], opts.rootRank if opts else 0)
-        )
+        return self._call("allreduce_coalesced", plan, tensors, opts)
 
-    def allgather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> Work:
-        return self._run(opts, _only(outputs), invocations.all_gather(self._size, _only(outputs), _only(inputs)))
+    def reduce(self, tensors: Any, opts: Any = None, *rest: Any, **named: Any) -> Any:
+        tensors, opts = _listed(tensors), options_of(dist.ReduceOptions, ["root", "op"], opts, rest, named)
+        return self._call("reduce", lambda: (tensors, [invocations.reduce(_only(tensors), opts)]), tensors, opts)
 
-    def allgather_coalesced(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> Work:
+    def broadcast(self, tensors: Any, opts: Any = None, *rest: Any, **named: Any) -> Any:
+        tensors, opts = _listed(tensors), options_of(dist.BroadcastOptions, ["root"], opts, rest, named)
+
+        def plan() -> Any:
+            return tensors, [invocations.broadcast(self._rank, _only(tensors), opts.rootRank)]
+
+        return self._call("broadcast", plan, tensors, opts)
+
+    def allgather(self, outputs: Any, inputs: Any, opts: Any = None, **named: Any) -> Any:
+        outputs, inputs, opts = _nested(outputs), _listed(inputs), options_of(AllgatherOptions, [], opts, (), named)
+
+        def plan() -> Any:
+            return outputs[0], [invocations.all_gather(self._size, _only(outputs), _only(inputs))]
+
+        return self._call("allgather", plan, outputs, inputs, opts)
+
+    def allgather_coalesced(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> Any:
         """`outputs[r][i]` receives rank r's `inputs[i]`."""
-        pairs = zip(zip(*outputs, strict=True), inputs, strict=True)
-        result = [tensor for of_rank in outputs for tensor in of_rank]
-        return self._run(opts, result, *(invocations.all_gather(self._size, *pair) for pair in pairs))
 
-    def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Work:
-        return self._run(opts, [output], invocations.all_gather_single(self._size, output, tensor))
+        def plan() -> Any:
+            pairs = zip(zip(*outputs, strict=True), inputs, strict=True)
+            result = [tensor for of_rank in outputs for tensor in of_rank]
+            return result, [invocations.all_gather(self._size, *pair) for pair in pairs]
 
-    def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
-        pairs = zip(outputs, inputs, strict=True)
-        return self._run(opts, outputs, *(invocations.all_gather_single(self._size, *pair) for pair in pairs))
+        return self._call("allgather_coalesced", plan, outputs, inputs, opts or AllgatherOptions())
 
-    def reduce_scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any = _SUM) -> Work:
-        return self._run(opts, outputs, invocations.reduce_scatter(self._size, _only(outputs), _only(inputs), opts))
+    def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Any:
+        def plan() -> Any:
+            return [output], [invocations.all_gather_single(self._size, output, tensor)]
 
-    def reduce_scatter_single(self, output: Tensor, tensor: Tensor, opts: Any = _SUM) -> Work:
-        return self._run(opts, [output], invocations.reduce_scatter_single(self._size, output, tensor, opts))
+        return self._call("all_gather_single", plan, output, tensor, opts or AllgatherOptions())
 
-    def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any = _SUM) -> Work:
-        pairs = zip(outputs, inputs, strict=True)
-        return self._run(opts, outputs, *(invocations.reduce_scatter_single(self._size, *pair, opts) for pair in pairs))
+    def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Any:
+        def plan() -> Any:
+            pairs = zip(outputs, inputs, strict=True)
+            return outputs, [invocations.all_gather_single(self._size, *pair) for pair in pairs]
 
-    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
-        return self._run(opts, outputs, invocations.all_to_all(self._size, outputs, inputs))
+        return self._call("all_gather_single_coalesced", plan, outputs, inputs, opts or AllgatherOptions())
+
+    def reduce_scatter(self, outputs: Any, inputs: Any, opts: Any = None, *rest: Any, **named: Any) -> Any:
+        outputs, inputs = _listed(outputs), _nested(inputs)
+        opts = options_of(dist.ReduceScatterOptions, ["op"], opts, rest, named)
+
+        def plan() -> Any:
+            return outputs, [invocations.reduce_scatter(self._size, _only(outputs), _only(inputs), opts)]
+
+        return self._call("reduce_scatter", plan, outputs, inputs, opts)
+
+    def reduce_scatter_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Any:
+        opts = opts or dist.ReduceScatterOptions()
+
+        def plan() -> Any:
+            return [output], [invocations.reduce_scatter_single(self._size, output, tensor, opts)]
+
+        return self._call("reduce_scatter_single", plan, output, tensor, opts)
+
+    def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Any:
+        opts = opts or dist.ReduceScatterOptions()
+
+        def plan() -> Any:
+            pairs = zip(outputs, inputs, strict=True)
+            return outputs, [invocations.reduce_scatter_single(self._size, *pair, opts) for pair in pairs]
+
+        return self._call("reduce_scatter_single_coalesced", plan, outputs, inputs, opts)
+
+    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None, **named: Any) -> Any:
+        def plan() -> Any:
+            return outputs, [invocations.all_to_all(self._size, outputs, inputs)]
+
+        return self._call("alltoall", plan, outputs, inputs, options_of(dist.AllToAllOptions, [], opts, (), named))
 
     def all_to_all_single(
-        self, output: Tensor, tensor: Tensor, out_rows: Sequence[int], rows: Sequence[int], opts: Any = None
-    ) -> Work:
-        return self._run(opts, [output], invocations.all_to_all_single(self._size, output, tensor, out_rows, rows))
+        self, output: Tensor, tensor: Tensor, out_rows: list[int], rows: list[int], opts: Any = None, **named: Any
+    ) -> Any:
+        def plan() -> Any:
+            return [output], [invocations.all_to_all_single(self._size, output, tensor, out_rows, rows)]
 
-    def gather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any) -> Work:
-        gathered = _only(outputs) if self._rank == opts.rootRank else []
-        return self._run(
-            opts, gathered, invocations.gather(self._rank, self._size, gathered, _only(inputs), opts.rootRank)
+        opts = options_of(dist.AllToAllOptions, [], opts, (), named)
+        return self._call("all_to_all_single", plan, output, tensor, out_rows, rows, opts)
+
+    def gather(self, outputs: Any, inputs: Any, opts: Any = None, *rest: Any, **named: Any) -> Any:
+        outputs, inputs = _nested(outputs), _listed(inputs)
+        opts = options_of(dist.GatherOptions, ["root"], opts, rest, named)
+
+        def plan() -> Any:
+            gathered = _only(outputs) if self._rank == opts.rootRank else []
+            return gathered, [invocations.gather(self._rank, self._size, gathered, _only(inputs), opts.rootRank)]
+
+        return self._call("gather", plan, outputs, inputs, opts)
+
+    def scatter(self, outputs: Any, inputs: Any, opts: Any = None, *rest: Any, **named: Any) -> Any:
+        outputs, inputs = _listed(outputs), _nested(inputs)
+        opts = options_of(dist.ScatterOptions, ["root"], opts, rest, named)
+
+        def plan() -> Any:
+            parts = _only(inputs) if self._rank == opts.rootRank else []
+            return outputs, [invocations.scatter(self._rank, self._size, _only(outputs), parts, opts.rootRank)]
+
+        return self._call("scatter", plan, outputs, inputs, opts)
+
+    def barrier(self, opts: Any = None, **named: Any) -> Any:
+        opts = options_of(dist.BarrierOptions, [], opts, (), named)
+        return self._call("barrier", lambda: ([], [invocations.BARRIER]), opts)
+
+    def monitored_barrier(self, timeout: timedelta | float | None = None, wait_all_ranks: bool = False) -> None:
+        """Every rank that is here names all that are not. The group stays usable if they come later."""
+        seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+        self._fell_through["monitored_barrier"] += 1
+        self._fallback.meeting.share(
+            None, self._engine.watch.timeout if seconds is None else seconds, "monitored_barrier"
         )
 
-    def scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any) -> Work:
-        parts = _only(inputs) if self._rank == opts.rootRank else []
-        return self._run(
-            opts, outputs, invocations.scatter(self._rank, self._size, _only(outputs), parts, opts.rootRank)
-        )
+    def _message(self, method: str, start: Callable[..., Work], tensors: Tensors, peer: int | None, tag: int) -> Any:
+        label, where = _LABELS.get(method, method), (tag,) if peer is None else (peer, tag)
+        with torch.profiler.record_function(f"ringcoll:{label}") if is_profiled() else nullcontext():
+            if dispatch_modes() and (answer := modes.show(self._plain, method, (tensors, *where))):
+                return answer
+            if not all(map(is_dense, tensors)):
+                raise TypeError(f"{label} takes dense CPU tensors; pass tensor.cpu().to_dense()")
+            if not 0 <= (peer or 0) < self._size:
+                raise ValueError(f"the peer must be a rank from 0 to {self._size - 1}, not {peer}")
+            if not 0 <= tag < 2**31:
+                raise ValueError(f"tag must be from 0 to {2**31 - 1}, not {tag}")
+            self._fell_through[label] += 1
+            return start(tensors, peer, tag)
 
-    def barrier(self, opts: Any = None) -> Work:
-        return self._run(opts, [], invocations.BARRIER)
+    def send(self, tensors: Tensors, dstRank: int, tag: int = 0) -> Any:
+        return self._message("send", self.messages.send, tensors, dstRank, tag)
 
-    def send(self, tensors: Tensors, peer: int, tag: int = 0) -> Work:
-        return self.messages.send(tensors, peer, tag)
+    def recv(self, tensors: Tensors, srcRank: int, tag: int = 0) -> Any:
+        return self._message("recv", self.messages.receive, tensors, srcRank, tag)
 
-    def recv(self, tensors: Tensors, peer: int, tag: int = 0) -> Work:
-        return self.messages.receive(tensors, peer, tag)
+    def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Any:
+        return self._message("recv_anysource", self.messages.receive, tensors, None, tag)
 
-    def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Work:
-        return self.messages.receive(tensors, None, tag)
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._engine.watch.timeout = self.messages.seconds = timeout.total_seconds()
+        if self._fallback.is_connected:
+            self._plain.set_timeout(timeout)
 
     def shutdown(self) -> None:
         try:
@@ -142,18 +303,19 @@ class RingcollGroup(dist.ProcessGroup):
         finally:
             self.messages.close()
 
-    abort = shutdown
+    def abort(self) -> None:
+        """Pending calls fail at once, on every rank. Any thread may call this."""
+        self._engine.abort()
+        self.shutdown()
+
+    def get_group_store(self) -> dist.Store:
+        return self._store
+
     _allgather_base = all_gather_single
     allgather_into_tensor_coalesced = all_gather_single_coalesced
     _reduce_scatter_base = reduce_scatter_single
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
     alltoall_base = all_to_all_single
-
-    monitored_barrier = _unsupported("monitored_barrier; barrier names the missing ranks when it times out")
-    split_group = _unsupported("split_group; use new_group")
-    merge_remote_group = _unsupported("merge_remote_group")
-    set_timeout = _unsupported("set_timeout; pass timeout to init_process_group or new_group")
-    _start_coalescing = _unsupported("_coalescing_manager with a device; leave the device out")
 
     # PyTorch's C++ asks for these, and would look for them in a backend object that a Python group lacks.
     def getBackendName(self) -> str:
@@ -170,3 +332,6 @@ class RingcollGroup(dist.ProcessGroup):
 
     def setGroupDesc(self, description: str) -> None:
         self._description = description
+
+
+internals.never_compile(RingcollGroup)

@@ -1,21 +1,26 @@
-"""PyTorch's collectives, each checked and put as one call of a communicator on flat arrays."""
+"""PyTorch's collectives, each checked and put as one call of a communicator on flat tensors."""
 
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
+import torch
 from torch import Tensor
 from torch.distributed import ReduceOp
 
-from ringcoll.torch.tensors import Unpack, lengths, source_of, target_of
+from ringcoll.kernels.operations import TYPES
+from ringcoll.torch.fallback import Unsupported
+from ringcoll.torch.tensors import Unpack, is_dense, lengths, source_of, target_of
 
 Tensors = Sequence[Tensor]
 
-_OPERATIONS = {
+_NAMES = {
     ReduceOp.SUM: "sum", ReduceOp.AVG: "avg", ReduceOp.PRODUCT: "prod", ReduceOp.MIN: "min", ReduceOp.MAX: "max",
     ReduceOp.BAND: "band", ReduceOp.BOR: "bor", ReduceOp.BXOR: "bxor",
 }  # fmt: skip
+OPERATIONS = {kind.value: name for kind, name in _NAMES.items()}
+_REDUCED = {getattr(torch, name) for name in TYPES}
+_MOVED = _REDUCED | {torch.float8_e4m3fn, torch.float8_e5m2}
 
 
 class Invocation(NamedTuple):
@@ -26,24 +31,33 @@ class Invocation(NamedTuple):
     unpack: Unpack = None
 
 
-def _operation(options: Any) -> str:
+def _check(tensors: Tensors) -> None:
+    for tensor in tensors:
+        if not (is_dense(tensor) and tensor.dtype in _MOVED):
+            raise Unsupported
+        if tensor.dtype is not tensors[0].dtype:
+            raise TypeError(f"a call's tensors must have one type, not {tensors[0].dtype} and {tensor.dtype}")
+
+
+def _moved(tensors: Tensors) -> Tensor:
+    _check(tensors)
+    return source_of(tensors)
+
+
+def _operation(options: Any, tensor: Tensor) -> str:
     kind = options.reduceOp.op
-    try:
-        return _OPERATIONS[kind]
-    except KeyError:
-        known = ", ".join(known.name for known in _OPERATIONS)
-        raise NotImplementedError(f"the ringcoll backend does not support ReduceOp.{kind.name}; use {known}") from None
+    if kind.value not in OPERATIONS:
+        known = ", ".join(known.name for known in _NAMES)
+        raise NotImplementedError(f"the ringcoll backend does not support ReduceOp.{kind.name}; use {known}")
+    if tensor.dtype not in _REDUCED:
+        raise Unsupported
+    return OPERATIONS[kind.value]
 
 
 def _by_rank(tensors: Tensors, size: int) -> list[int]:
     if len(tensors) != size:
         raise ValueError(f"the list must have {size} tensors, one for each rank; it has {len(tensors)}")
     return lengths(tensors)
-
-
-def _unless_even(counts: list[int]) -> list[int] | None:
-    """Calls without counts are the ones that a communicator repeats cheaply."""
-    return counts if len(set(counts)) > 1 else None
 
 
 def _require_parts(whole: int, part: Tensor, parts: int) -> None:
@@ -53,35 +67,40 @@ def _require_parts(whole: int, part: Tensor, parts: int) -> None:
         )
 
 
+def _overlap(a: Tensor, b: Tensor) -> bool:
+    return -b.nbytes < b.data_ptr() - a.data_ptr() < a.nbytes
+
+
 def _moving(collective: str, outputs: Tensors, inputs: Tensors, **arguments: Any) -> Invocation:
-    """One of the lists may be empty."""
-    if outputs and inputs and outputs[0].dtype != inputs[0].dtype:
-        raise TypeError(f"the output has type {outputs[0].dtype}, but the input has {inputs[0].dtype}")
-    target, unpack = target_of(outputs or [inputs[0].new_empty(0)])
-    source = source_of(inputs or [outputs[0].new_empty(0)])
-    if collective == "all_to_all" and np.may_share_memory(source, target):
-        source = source.copy()
+    _check([*outputs, *inputs])
+    source, (target, unpack) = source_of(inputs), target_of(outputs)
+    if collective == "all_to_all" and _overlap(source, target):
+        source = source.clone()
     return Invocation(collective, {"x": source, "out": target, **arguments}, unpack)
 
 
+def _in_place(collective: str, tensors: Tensors, **arguments: Any) -> Invocation:
+    _check(tensors)
+    flat, unpack = target_of(tensors, filled=True)
+    return Invocation(collective, {"x": flat, **arguments}, unpack)
+
+
 def all_reduce(tensors: Tensors, options: Any) -> Invocation:
-    array, unpack = target_of(tensors, filled=True)
-    return Invocation("all_reduce", {"x": array, "op": _operation(options)}, unpack)
+    return _in_place("all_reduce", tensors, op=_operation(options, tensors[0]))
 
 
-def reduce(tensors: Tensors, options: Any) -> Invocation:
-    array, unpack = target_of(tensors, filled=True)
-    return Invocation("reduce", {"x": array, "op": _operation(options), "root": options.rootRank}, unpack)
+def reduce(tensor: Tensor, options: Any) -> Invocation:
+    return _in_place("reduce", [tensor], op=_operation(options, tensor), root=options.rootRank)
 
 
-def broadcast(rank: int, tensors: Tensors, root: int) -> Invocation:
-    array, unpack = target_of(tensors, filled=rank == root)
-    return Invocation("broadcast", {"x": array, "root": root}, None if rank == root else unpack)
+def broadcast(rank: int, tensor: Tensor, root: int) -> Invocation:
+    invocation = _in_place("broadcast", [tensor], root=root)
+    return invocation._replace(unpack=None) if rank == root else invocation
 
 
 def all_gather(size: int, outputs: Tensors, tensor: Tensor) -> Invocation:
     counts = _by_rank(outputs, size)
-    return _moving("all_gather", outputs, [tensor], counts=_unless_even(counts))
+    return _moving("all_gather", outputs, [tensor], counts=counts)
 
 
 def all_gather_single(size: int, output: Tensor, tensor: Tensor) -> Invocation:
@@ -91,12 +110,12 @@ def all_gather_single(size: int, output: Tensor, tensor: Tensor) -> Invocation:
 
 def reduce_scatter(size: int, output: Tensor, inputs: Tensors, options: Any) -> Invocation:
     counts = _by_rank(inputs, size)
-    return _moving("reduce_scatter", [output], inputs, op=_operation(options), counts=_unless_even(counts))
+    return _moving("reduce_scatter", [output], inputs, op=_operation(options, output), counts=counts)
 
 
 def reduce_scatter_single(size: int, output: Tensor, tensor: Tensor, options: Any) -> Invocation:
     _require_parts(tensor.numel(), output, size)
-    return _moving("reduce_scatter", [output], [tensor], op=_operation(options))
+    return _moving("reduce_scatter", [output], [tensor], op=_operation(options, output))
 
 
 def all_to_all(size: int, outputs: Tensors, inputs: Tensors) -> Invocation:
@@ -121,20 +140,18 @@ def all_to_all_single(
     return _moving("all_to_all", [output], [tensor], **counts)
 
 
-def _root_alone(size: int, root: int, tensor: Tensor) -> list[int]:
-    if not 0 <= root < size:
-        raise ValueError(f"the root must be a rank from 0 to {size - 1}, not {root}")
-    return [tensor.numel() if rank == root else 0 for rank in range(size)]
-
-
 def gather(rank: int, size: int, outputs: Tensors, tensor: Tensor, root: int) -> Invocation:
-    expected = _by_rank(outputs, size) if rank == root else [0] * size
-    return _moving("all_to_all", outputs, [tensor], send_counts=_root_alone(size, root, tensor), recv_counts=expected)
+    if rank != root:
+        return Invocation("gather", {"x": _moved([tensor]), "root": root})
+    return _moving("gather", outputs, [tensor], root=root, counts=_by_rank(outputs, size))
 
 
 def scatter(rank: int, size: int, output: Tensor, inputs: Tensors, root: int) -> Invocation:
-    sent = _by_rank(inputs, size) if rank == root else [0] * size
-    return _moving("all_to_all", [output], inputs, send_counts=sent, recv_counts=_root_alone(size, root, output))
+    if rank != root:
+        _check([output])
+        target, unpack = target_of([output])
+        return Invocation("scatter", {"x": None, "root": root, "out": target}, unpack)
+    return _moving("scatter", [output], inputs, root=root, counts=_by_rank(inputs, size))
 
 
 BARRIER = Invocation("barrier", {})

@@ -1,71 +1,71 @@
-"""Finds a process group's ranks among those of the MPI job."""
+"""Brings a process group's ranks together: through MPI under its launcher, and otherwise through PyTorch's store."""
 
-import os
-import shlex
-import sys
-from datetime import timedelta
+from collections.abc import Sequence
 from typing import Any
 
 import torch.distributed as dist
 
-from ringcoll.api.settings import timeout_from_environment
+from ringcoll.api.settings import DEFAULT_TIMEOUT, read_settings
 from ringcoll.communicator import Communicator
-from ringcoll.errors import RingcollError
-from ringcoll.runtime.team import mpi
-from ringcoll.runtime.team.mpi import MPI
+from ringcoll.runtime.team.meeting import Meeting
+from ringcoll.torch.fallback import Fallback
+from ringcoll.torch.gloo_messages import GlooMessages
 from ringcoll.torch.group import RingcollGroup
-from ringcoll.torch.point_to_point import Messages
+from ringcoll.torch.launch import meets_through_mpi, seconds_of
+from ringcoll.torch.store_meeting import StoreMeeting, fresh_store
 
 _CREATE_TAG = 32_749  # Open MPI sends Create_group's messages as ordinary ones, so keep clear of a program's usual tags
 
 
-def seconds_of(timeout: timedelta) -> float:
-    """A group's timeout wins over RINGCOLL_TIMEOUT, unless it is left at PyTorch's default."""
-    seconds = timeout.total_seconds()
-    return timeout_from_environment(seconds) if timeout == dist.default_pg_timeout else seconds
+def _communicator(meeting: Meeting, ranks: Sequence[int], seconds: float) -> Communicator:
+    """RINGCOLL_TOPOLOGY describes the whole job, so a part of it discovers its hosts."""
+    is_whole = list(ranks) in ([], list(range(meeting.job_size)))
+    return Communicator._among(meeting, read_settings(None if is_whole else "host", False, seconds))
 
 
-def place_in_world(rank: int, size: int) -> tuple[int, int]:
-    """MPI's rank and size. Those that PyTorch has, where they are not -1, must be the same."""
-    mpi.check_launch()
-    world = MPI.COMM_WORLD
-    if world.size == 1:
-        launched = int(os.environ.get("WORLD_SIZE") or 1) if size == -1 else size
-        if launched > 1:
-            command = shlex.join(["python", *(word for word in sys.orig_argv[1:] if word != "-u")])
-            raise RingcollError(
-                f"PyTorch expects {launched} ranks, but this process is alone in its MPI world, as under torchrun "
-                f"or torch.multiprocessing. The ringcoll backend needs MPI's launcher:\n"
-                f"  mpirun -n {launched} {command}"
-            )
-    if rank not in (-1, world.rank) or size not in (-1, world.size):
-        raise ValueError(
-            f"init_process_group got rank={rank} and world_size={size}, but MPI made this process "
-            f"rank {world.rank} of {world.size}; pass those, or leave both out"
-        )
-    return world.rank, world.size
+def _through_mpi(options: Any, ranks: list[int], seconds: float) -> RingcollGroup:
+    from ringcoll.runtime.team import mpi
+    from ringcoll.runtime.team.mpi_meeting import MpiMeeting
+    from ringcoll.torch.mpi_messages import MpiMessages
+    from ringcoll.torch.mpi_store import place_in_world
 
-
-def _default_group(seconds: float) -> RingcollGroup:
-    own, arrival = MPI.COMM_WORLD.Idup()
-    mpi.wait(arrival, seconds)
-    return RingcollGroup(Communicator(own, timeout=seconds), Messages(own, seconds))
-
-
-def _sub_group(ranks: list[int], seconds: float) -> RingcollGroup:
-    """Collective among `ranks` alone."""
-    if isinstance(dist.group.WORLD, RingcollGroup):
+    if ranks:
         dist.group.WORLD.messages.meet(ranks, seconds)  # Create_group has no timeout
-    own = mpi.comm_of(MPI.COMM_WORLD, ranks, _CREATE_TAG)
-    # RINGCOLL_TOPOLOGY describes the whole job.
-    topology = None if ranks == list(range(MPI.COMM_WORLD.size)) else "host"
-    return RingcollGroup(Communicator(own, topology=topology, timeout=seconds), Messages(own, seconds))
+        own = mpi.comm_of(mpi.MPI.COMM_WORLD, ranks, _CREATE_TAG)
+    else:
+        place_in_world(options.group_rank, options.group_size)
+        own = mpi.duplicate(mpi.MPI.COMM_WORLD, seconds)
+    communicator = _communicator(MpiMeeting.beside(own, seconds), ranks, seconds)
+    fallback = Fallback(
+        dist.PrefixStore(str(communicator._engine.team.token), options.store), own.rank, own.size, seconds
+    )
+    return RingcollGroup(options.store, communicator, fallback, MpiMessages(own, seconds))
+
+
+def _through_store(options: Any, ranks: list[int], seconds: float) -> RingcollGroup:
+    place = options.group_rank, options.group_size
+    job = (dist.get_rank(), dist.get_world_size()) if ranks else place
+    store = fresh_store(options.store, *place, seconds)
+    communicator = _communicator(StoreMeeting(store, *place, job), ranks, seconds)
+    fallback = Fallback(dist.PrefixStore("fallback", store), *place, seconds)
+    return RingcollGroup(options.store, communicator, fallback, GlooMessages(fallback.gloo, seconds))
 
 
 def create_group(options: Any) -> RingcollGroup:
-    ranks, seconds = list(options.global_ranks_in_group), seconds_of(options.timeout)
+    """Collective among the group's ranks alone. A sub-group meets as the world did."""
+    ranks, world = list(options.global_ranks_in_group), dist.group.WORLD
     if ranks:
-        place_in_world(dist.get_rank(), dist.get_world_size())
-        return _sub_group(ranks, seconds)
-    place_in_world(options.group_rank, options.group_size)
-    return _default_group(seconds)
+        has_mpi = isinstance(world, RingcollGroup) and not isinstance(world.messages, GlooMessages)
+    else:
+        has_mpi = meets_through_mpi(options.group_size)
+    return (_through_mpi if has_mpi else _through_store)(options, ranks, seconds_of(options.timeout))
+
+
+def communicator_beside(group: dist.ProcessGroup) -> Communicator:
+    """Collective. A ringcoll group keeps its own communicator to itself, as the program may close this one."""
+    if isinstance(group, RingcollGroup):
+        return group.communicator.split(0, group.rank())  # type: ignore[return-value]
+    seconds = read_settings("host", False, DEFAULT_TIMEOUT).timeout
+    place, job = (group.rank(), group.size()), (dist.get_rank(), dist.get_world_size())
+    meeting = StoreMeeting(fresh_store(group.get_group_store(), *place, seconds), *place, job)
+    return _communicator(meeting, dist.get_process_group_ranks(group), seconds)

@@ -53,13 +53,13 @@ def missing(roll: Roll, call: int) -> list[int]:
     return absent or roll.silent or sorted({peer for report in known.values() for peer in report.status.waits_for})
 
 
-def timeout(team: Team, roll: Roll, call: int) -> CollectiveTimeout:
+def timeout(team: Team, roll: Roll, call: int, seconds: float) -> CollectiveTimeout:
     """Names the missing ranks, and lists where every rank is."""
     places: dict[str, list[int]] = {}
     for rank in range(team.size):
         places.setdefault(_whereabouts(roll, rank), []).append(rank)
     about = subject(roll.reports[team.rank], call)
-    headline = f"{about} timed out after {team.timeout:g} s waiting for {culprits(team, roll, call)}"
+    headline = f"{about} timed out after {seconds:g} s waiting for {culprits(team, roll, call)}"
     return CollectiveTimeout("\n".join([headline, *(f"  {name_ranks(ranks)}: {at}" for at, ranks in places.items())]))
 
 

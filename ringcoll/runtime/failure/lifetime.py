@@ -7,16 +7,16 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, wraps
+from importlib import import_module
 from types import TracebackType
-from typing import Protocol
+from typing import Any, Protocol
 
 from ringcoll.errors import RingcollError, notice
 from ringcoll.runtime.failure import forks, shutdown
 from ringcoll.runtime.failure.reports import Mail
-from ringcoll.runtime.team import mpi
-from ringcoll.runtime.team.mpi import MPI
+from ringcoll.runtime.team import origin
+from ringcoll.runtime.team.meeting import pause
 
 _DRAIN_SECONDS = 2.0
 _ABORT_SECONDS = 3.0  # what other threads and exit handlers get after an uncaught exception
@@ -33,13 +33,27 @@ class Open(Protocol):
 _open: dict[Open, weakref.ref[object] | None] = {}  # and each one's user
 _lasting: set[Open] = set()
 before_finalize: list[Callable[[], None]] = []
+before_exit: list[Callable[[], None]] = []  # these do not keep communicators open for exit handlers
 _draining: list[Mail] = []
 _uncaught: list[BaseException] = []
 _sweeping = threading.Lock()
 
 
+def _mpi() -> Any:
+    """The module that speaks to MPI, if MPI is running. A job that PyTorch launched never loads it."""
+    mpi = import_module("ringcoll.runtime.team.mpi") if origin.has_mpi() else None
+    return mpi if mpi and mpi.is_running() else None
+
+
+def note_death() -> None:
+    """This rank may exit before MPI hears that another has died."""
+    if mpi := _mpi():
+        mpi.finalize_without_launcher()
+
+
 def register(engine: Open) -> None:
-    hook_finalize()
+    if _mpi():
+        hook_finalize()
     _open[engine] = None
     _sweep()
 
@@ -55,7 +69,7 @@ def keep_until_finalize(engine: Open) -> None:
 
 
 def unregister(engine: Open, mail: Mail | None) -> None:
-    """Free an MPI communicator only once nothing can arrive on it, as MPI would reuse its context."""
+    """Free a wire only once nothing can arrive on it, as MPI would reuse its context."""
     _open.pop(engine, None)
     _lasting.discard(engine)
     if mail:
@@ -73,8 +87,7 @@ def _sweep() -> None:
                 close_quietly(engine, "dropped its communicator")
         for mail in [mail for mail in _draining if mail.is_drained()]:
             _draining.remove(mail)
-            with suppress(MPI.Exception):
-                mail.comm.Free()
+            mail.wire.free()
     finally:
         _sweeping.release()
 
@@ -85,13 +98,15 @@ def close_quietly(engine: Open, reason: str, uncaught: BaseException | None = No
         engine.close(reason, uncaught)
     except RingcollError as error:
         notice(f"{type(error).__name__}: {error}")
-        mpi.abort_at_exit(1)
+        if mpi := _mpi():
+            mpi.abort_at_exit(1)
 
 
 def _close_all(*_: object) -> None:
-    if not mpi.is_running():
+    mpi = _mpi()
+    if hook_finalize.cache_info().currsize and not mpi:  # this ran when the program finalised MPI
         return
-    for function in list(before_finalize):
+    for function in [*before_finalize, *before_exit]:
         function()
     with _sweeping:
         for engine in list(_open):
@@ -99,9 +114,9 @@ def _close_all(*_: object) -> None:
     start = time.monotonic()
     while _draining and not _uncaught and time.monotonic() - start < _DRAIN_SECONDS:
         _sweep()
-        mpi.pause(start)
+        pause(start)
     _draining.clear()
-    if mpi.failed_ranks(MPI.COMM_WORLD):
+    if mpi and mpi.failed_ranks(mpi.MPI.COMM_WORLD):
         mpi.finalize_without_launcher()
 
 
@@ -111,6 +126,7 @@ def hook_finalize() -> None:
 
     By then MPICH has turned its locks off, which pending asynchronous calls need. So mpi4py's call closes earlier.
     """
+    MPI = _mpi().MPI
     MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=_close_all), None)
     finalize = MPI.Finalize
 
@@ -123,9 +139,9 @@ def hook_finalize() -> None:
 
 
 def _at_exit() -> None:
-    if mpi.is_forked() and mpi.is_running():
+    if origin.is_forked() and _mpi():
         forks.leave()
-    if not before_finalize or _uncaught or not mpi.is_running():
+    if not before_finalize or _uncaught or not _mpi():
         _close_all()
         return
     for engine in [engine for engine in _open if engine not in _lasting]:
@@ -141,9 +157,11 @@ def _after_fork() -> None:
         engine.disown()
     _open.clear()
     _lasting.clear()
+    before_exit.clear()
     _draining.clear()
     _sweeping = threading.Lock()
-    forks.follow_exits()
+    if origin.has_mpi():
+        forks.follow_exits()
 
 
 def note_uncaught(error: BaseException) -> None:
@@ -159,17 +177,21 @@ def _abort_job(kind: type[BaseException], error: BaseException, trace: Traceback
     """Without this, the rank would wait in MPI_Finalize for peers that wait for it."""
     _print_exception(kind, error, trace)
     status = 130 if isinstance(error, KeyboardInterrupt) else 1
-    if mpi.is_forked():
+    if origin.is_forked():
         forks.note_status(status)
-    elif mpi.is_running() and MPI.COMM_WORLD.size > 1 and not (sys.flags.inspect or hasattr(sys, "ps1")):
+    elif sys.flags.inspect or hasattr(sys, "ps1"):
+        pass  # the program goes on
+    elif not (mpi := _mpi()):
+        note_uncaught(error)
+    elif mpi.MPI.COMM_WORLD.size > 1:
         note_uncaught(error)
         mpi.abort_at_exit(status)
-        deadline = threading.Timer(_ABORT_SECONDS, MPI.COMM_WORLD.Abort, [status])
+        deadline = threading.Timer(_ABORT_SECONDS, mpi.MPI.COMM_WORLD.Abort, [status])
         deadline.daemon = True
         deadline.start()
 
 
-# Importing this starts MPI, and from then on other ranks may be waiting for this one.
+# From the start of MPI, other ranks may be waiting for this one.
 _print_exception, sys.excepthook = sys.excepthook, _abort_job
 atexit.register(_at_exit)
 os.register_at_fork(after_in_child=_after_fork)

@@ -1,6 +1,6 @@
 """How a rank learns what the others are doing when a call stalls.
 
-Ranks of its own host keep a desk in shared memory. Others send notices over MPI.
+Ranks of its own host keep a desk in shared memory. Others send notices over the wire.
 """
 
 import json
@@ -11,11 +11,11 @@ import zlib
 from contextlib import suppress
 from typing import NamedTuple
 
-from ringcoll.kernels.layouts.shared import CONTROL_TAG, DESK_HISTORY, DESK_STATUS, ENTRY_BYTES, HISTORY, STATUS_BYTES
+from ringcoll.kernels.layouts.shared import DESK_HISTORY, DESK_STATUS, ENTRY_BYTES, HISTORY, STATUS_BYTES
 from ringcoll.runtime.memory.host import HostMemory
 from ringcoll.runtime.signature import Signature
+from ringcoll.runtime.team.meeting import Wire
 from ringcoll.runtime.team.members import Team
-from ringcoll.runtime.team.mpi import MPI
 
 _ENTRY = struct.Struct(f"<2q{ENTRY_BYTES - 16}s")
 
@@ -69,48 +69,37 @@ class Report(NamedTuple):
 class Mail:
     """Notices to and from the ranks of other hosts. A rank's last notice is the one that has an `end`."""
 
-    def __init__(self, comm: MPI.Intracomm, peers: list[int]) -> None:
-        self.comm, self.peers = comm, peers
+    def __init__(self, wire: Wire, peers: list[int]) -> None:
+        self.wire, self.peers = wire, peers
         self.reports: dict[int, Report] = {}
         self.asked = False
-        self._sending: list[MPI.Request] = []
-        self._arriving: list[tuple[int, bytearray, MPI.Request]] = []
         self.lock = threading.RLock()  # a rank may leave while its background thread is in a call
 
     def send(self, desk: bytes) -> None:
-        packed = zlib.compress(desk)  # small enough for MPI to send without waiting for the peer
-        for peer in self.peers:
-            with suppress(MPI.Exception):  # a dead peer is found out elsewhere
-                self._sending.append(self.comm.Isend(packed, peer, CONTROL_TAG))
+        self.wire.send_notice(zlib.compress(desk))  # small enough for MPI to send without waiting for the peer
 
     def collect(self) -> dict[int, Report]:
         """Each peer's latest notice."""
-        with self.lock, suppress(MPI.Exception):
-            status = MPI.Status()
-            while self.peers and (message := self.comm.Improbe(MPI.ANY_SOURCE, CONTROL_TAG, status)):
-                packed = bytearray(status.Get_count())
-                self._arriving.append((status.source, packed, message.Irecv(packed)))
-            while self._arriving and self._arriving[0][2].Test():
-                peer, packed, _ = self._arriving.pop(0)
+        with self.lock:
+            for peer, packed in self.wire.receive_notices() if self.peers else ():
                 desk = zlib.decompress(packed)
                 self.reports[peer] = Report.parse(desk, desk)
                 self.asked |= self.reports[peer].status.asks
-            self._sending = [request for request in self._sending if not request.Test()]
         return self.reports.copy()
 
     def is_drained(self) -> bool:
-        """Whether nothing more can arrive, so that the MPI communicator may be freed."""
-        self.collect()
-        return not self._sending and all(peer in self.reports and self.reports[peer].status.end for peer in self.peers)
+        """Whether nothing more can arrive, so that the wire may be freed."""
+        reports = self.collect()
+        return self.wire.is_flushed() and all(peer in reports and reports[peer].status.end for peer in self.peers)
 
 
 class Reports:
     """This rank's view of every rank."""
 
-    def __init__(self, team: Team, memory: HostMemory) -> None:
+    def __init__(self, team: Team, memory: HostMemory, wire: Wire) -> None:
         self._rank, self._memory = team.rank, memory
         self.has_ended = False
-        self.mail = Mail(team.comm, [rank for rank in range(team.size) if rank not in memory.ranks])
+        self.mail = Mail(wire, [rank for rank in range(team.size) if rank not in memory.ranks])
 
     def _desk(self, rank: int) -> bytes:
         start = self._memory.desk_offset(rank)

@@ -1,30 +1,34 @@
 """The slow path of a wait: finds out why a call has stalled, and says so on every rank."""
 
+import math
 import os
 import time
 from collections.abc import Callable
 
 from ringcoll.errors import MismatchError, PeerFailure, RingcollError, notice
 from ringcoll.kernels.layouts.state import State
-from ringcoll.runtime.failure import diagnosis
+from ringcoll.runtime.failure import diagnosis, lifetime
 from ringcoll.runtime.failure.diagnosis import Roll
 from ringcoll.runtime.failure.reports import Report, Reports, Status
 from ringcoll.runtime.memory.host import HostMemory
 from ringcoll.runtime.plans import prepared_at
-from ringcoll.runtime.team import mpi
+from ringcoll.runtime.team.meeting import Wire, pause, warning_seconds
 from ringcoll.runtime.team.members import Team
-from ringcoll.runtime.team.mpi import MPI
 
 _STALL_SECONDS = 0.04  # shorter waits are ordinary, and looking into them would only take a core
 _ANSWER_SECONDS = 0.7  # how long other ranks get to say where they are
+_LEAST_ANSWER_SECONDS = 0.15  # for a call that was given a short timeout of its own
 _VERDICT_SECONDS = 0.02
 _SUSPENDED_NS = 500_000_000  # a waiting rank looks ten times as often, unless it is itself held
 
 
 class Watch:
-    def __init__(self, team: Team, memory: HostMemory, state: State) -> None:
+    def __init__(self, team: Team, memory: HostMemory, wire: Wire, state: State) -> None:
         self.team, self.memory, self.state = team, memory, state
-        self.reports = Reports(team, memory)
+        self.reports = Reports(team, memory, wire)
+        self.timeout = team.timeout
+        self.limits: dict[int, float] = {}  # the timeouts of single jobs, by ticket
+        self._wire = wire
         self.failure: BaseException | None = None
         self._announced = self._overdue = self._warned = 0  # the last calls for which these held
         self._looked_ns = 0
@@ -109,16 +113,17 @@ class Watch:
         self._check_peers(self.reports.gather())
         if state.mpi.error:
             self._check_peers(self._roll_call().reports)
-            raise PeerFailure(f"{self._subject()}: MPI failed: {MPI.Get_error_string(state.mpi.error)}")
+            raise PeerFailure(f"{self._subject()}: {self._wire.carrier} failed: {self._wire.describe(state.mpi.error)}")
         if state.pull_error:
             self._check_peers(self._roll_call().reports)
             raise PeerFailure(f"{self._subject()}: cannot read a peer's array: {os.strerror(state.pull_error)}")
-        if idle > mpi.warning_seconds(self.team.timeout) and self._overdue < state.number:
+        limit = self.limits.get(state.queue.retired + 1)
+        if not limit and idle > warning_seconds(self.timeout) and self._overdue < state.number:
             self._warn(idle)
-        elif idle > self.team.timeout:
-            roll = self._roll_call()
+        elif idle > (limit or self.timeout):
+            roll = self._roll_call(min(max(limit or math.inf, _LEAST_ANSWER_SECONDS), _ANSWER_SECONDS))
             self._check_peers(roll.reports)  # if another rank timed out first, all repeat its verdict
-            raise diagnosis.timeout(self.team, roll, state.number)
+            raise diagnosis.timeout(self.team, roll, state.number, limit or self.timeout)
 
     def _warn(self, idle: float) -> None:
         """Of the ranks that have waited this long, the first speaks for all, unless another already has."""
@@ -135,8 +140,11 @@ class Watch:
     def _check_peers(self, reports: dict[int, Report]) -> None:
         self._check_agreement(reports)
         call = self.state.number
-        if dead := [rank for rank in self.team.dead_ranks() if rank not in reports or not reports[rank].status.end]:
-            mpi.finalize_without_launcher()  # this rank may exit before MPI hears of the death
+        gone = sorted({*self.team.dead_ranks(), *self._wire.failed_ranks()})
+        if gone:
+            reports = self.reports.gather()  # one may have left a last word since
+        if dead := [rank for rank in gone if rank not in reports or not reports[rank].status.end]:
+            lifetime.note_death()
             raise PeerFailure(f"{self._subject()}: {self.team.name(dead)} died")
         if ended := {rank: report.status for rank, report in reports.items() if 0 < report.status.end <= call}:
             source = min(ended, key=lambda rank: ended[rank].gave_up)
@@ -165,9 +173,9 @@ class Watch:
             complete = len(reports) == self.team.size and all(map(answered, reports.values()))
             if complete or time.monotonic() - start > seconds:
                 return reports
-            mpi.pause(start)
+            pause(start)
 
-    def _roll_call(self) -> Roll:
+    def _roll_call(self, seconds: float = _ANSWER_SECONDS) -> Roll:
         """Ask every rank for a sign of life."""
         beats = {rank: report.status.beat for rank, report in self.reports.gather().items()}
         self._post(mail=True, asks=True)
@@ -178,5 +186,5 @@ class Watch:
             self._post(mail=False)
             alive = {r for r, report in reports.items() if report.status.beat != beats.get(r) or report.status.end}
             silent = [rank for rank in range(self.team.size) if rank not in alive]
-            if not silent or time.monotonic() - start > _ANSWER_SECONDS:
+            if not silent or time.monotonic() - start > seconds:
                 return Roll(reports, silent, self.team.stopped_ranks())

@@ -43,7 +43,7 @@ class HostMemory:
             marks = [self.desk_offset(rank) + DESK_CLOSED for rank in self.ranks]
             piece = take_piece(team, self.ranks, self._size(), marks)
             if piece is None and team.rank == 0:
-                notice("ranks cannot share memory here, so all data goes through MPI, which is slower")
+                notice("ranks cannot share memory here, so all data goes in messages, which is slower")
         if piece is None:
             names, self.ranks = list(range(team.size)), [team.rank]
             piece = Piece(mmap.mmap(-1, self._size(), mmap.MAP_PRIVATE), 0, self._size(), DESK_CLOSED)

@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ringcoll.errors import MismatchError, name_ranks
-from ringcoll.runtime.team import mpi
+from ringcoll.errors import MismatchError, disagreement, name_ranks
 from ringcoll.runtime.team.cores import cache_share_bytes, quota_cores
-from ringcoll.runtime.team.mpi import MPI
+from ringcoll.runtime.team.meeting import Meeting
 from ringcoll.runtime.team.pulling import Mark, can_pull, own_mark
 
 # A launcher's count of its ranks on this host. It sees the ranks outside a sub-communicator too.
-_NEIGHBOURS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
+_NEIGHBOURS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "LOCAL_WORLD_SIZE")
 _COMPILE_SECONDS = 600.0
 
 
@@ -30,11 +29,11 @@ class Member(NamedTuple):
     cpus: frozenset[int]
     quota_cores: float
     neighbours: int
-    has_threads: bool  # any of its threads may call MPI
+    has_threads: bool  # any of its threads may send messages
     mark: Mark
 
 
-def describe_self() -> Member:
+def describe_self(has_threads: bool = False) -> Member:
     host = machine = socket.gethostname()
     pid_space = ""
     with suppress(OSError):
@@ -51,7 +50,7 @@ def describe_self() -> Member:
         cpus,
         quota_cores(),
         neighbours,
-        MPI.Query_thread() == MPI.THREAD_MULTIPLE,
+        has_threads,
         own_mark(),
     )
 
@@ -83,12 +82,9 @@ def _ranks_per_core(near: list[Member]) -> float:
 
 @dataclass(frozen=True)
 class Team:
-    """ringcoll sends no data on `comm`, unless an engine has made it for that.
+    """`crowding[r]` is the ranks a core on rank r's machine. `token` is random, and the same on all ranks."""
 
-    `crowding[r]` is the ranks a core on rank r's machine. `token` is random, and the same on all ranks.
-    """
-
-    comm: MPI.Intracomm
+    meeting: Meeting
     rank: int
     members: tuple[Member, ...]
     crowding: tuple[float, ...]
@@ -97,17 +93,16 @@ class Team:
     can_pull: bool  # each rank may read the memory of all others on its host
 
     @classmethod
-    def gather(cls, comm: MPI.Intracomm, timeout: float) -> "Team":
+    def gather(cls, meeting: Meeting, timeout: float) -> "Team":
         """Collective. The wait allows for another host that is still compiling."""
-        members, tokens = zip(
-            *mpi.all_gather(comm, (describe_self(), secrets.randbits(63)), timeout + _COMPILE_SECONDS)
-        )
+        own = describe_self(meeting.has_threads)
+        members, tokens = zip(*meeting.share((own, secrets.randbits(63)), timeout + _COMPILE_SECONDS))
         machines = {member.machine for member in members}
         crowding = {name: _ranks_per_core([m for m in members if m.machine == name]) for name in machines}
-        own = members[comm.rank]
         mates = [member for member in members if (member.host, member.machine) == (own.host, own.machine)]
-        pulls = all(mpi.all_gather(comm, all(can_pull(mate.pid, mate.mark) for mate in mates), timeout))
-        return cls(comm, comm.rank, members, tuple(crowding[m.machine] for m in members), tokens[0], timeout, pulls)
+        pulls = all(meeting.share(all(can_pull(mate.pid, mate.mark) for mate in mates), timeout))
+        by_rank = tuple(crowding[member.machine] for member in members)
+        return cls(meeting, meeting.rank, members, by_rank, tokens[0], timeout, pulls)
 
     @property
     def size(self) -> int:
@@ -128,8 +123,8 @@ class Team:
         return cache_share_bytes(_cpus_of(near), len(near))
 
     def dead_ranks(self) -> list[int]:
-        """The ranks whose processes this one can see to be gone, or that MPI knows to be."""
-        return sorted({*self._ranks_in("ZX"), *mpi.failed_ranks(self.comm)})
+        """The ranks whose processes this one can see to be gone."""
+        return self._ranks_in("ZX")
 
     def stopped_ranks(self) -> list[int]:
         """The ranks whose processes this one can see to be held by a signal."""
@@ -142,27 +137,20 @@ class Team:
 
     def share(self, item: Any) -> list[Any]:
         """Collective, for set-up only."""
-        return mpi.all_gather(self.comm, item, self.timeout)
+        return self.meeting.share(item, self.timeout)
 
     def name(self, ranks: list[int]) -> str:
         """These ranks, and the host if there is only one rank."""
         return name_ranks(ranks) + (f" (host {self.members[ranks[0]].host})" if len(ranks) == 1 else "")
 
     def disagreement(self, subject: str, field: str, values: dict[int, Any]) -> MismatchError:
-        holders: dict[Any, list[int]] = {}
-        for rank in sorted(values):
-            holders.setdefault(values[rank], []).append(rank)
-        lines = [f"  {value} on {self.name(ranks)}" for value, ranks in holders.items()]
-        if absent := [rank for rank in range(self.size) if rank not in values]:
-            lines.append(f"  nothing yet from {self.name(absent)}")
-        return MismatchError("\n".join([f"{subject}: ranks disagree on {field}", *lines]))
+        return disagreement(subject, field, values, self.size, self.name)
 
-    def part(self, comm: MPI.Intracomm, ranks: Sequence[int], comm_number: int = 0) -> "Team":
-        """The team of `comm`, whose members are these ranks. The others still crowd their machines.
+    def part(self, meeting: Meeting, ranks: Sequence[int], number: int = 0) -> "Team":
+        """The team of `meeting`, whose members are these ranks. The others still crowd their machines.
 
-        `comm_number` tells it from earlier teams of the same ranks.
+        `number` tells it from earlier teams of the same ranks.
         """
-        comm.Set_errhandler(MPI.ERRORS_RETURN)
-        token = hash((self.token, comm_number, *ranks))
         members, crowding = tuple(self.members[r] for r in ranks), tuple(self.crowding[r] for r in ranks)
-        return Team(comm, comm.rank, members, crowding, token, self.timeout, self.can_pull)
+        token = hash((self.token, number, *ranks))
+        return Team(meeting, meeting.rank, members, crowding, token, self.timeout, self.can_pull)

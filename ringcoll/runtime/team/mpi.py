@@ -11,15 +11,13 @@ from functools import cache
 from itertools import accumulate
 from typing import Any
 
-import mpi4py
 import numpy as np
 from mpi4py.run import set_abort_status
 
 from ringcoll.errors import CollectiveTimeout, RingcollError, notice
 from ringcoll.runtime.team import origin
+from ringcoll.runtime.team.meeting import pause, warning_seconds
 
-if origin.is_spawned_by_rank():  # it would claim its parent's place in the job
-    mpi4py.rc.initialize = False
 origin.warn_of_foreign_launcher()
 
 try:
@@ -31,9 +29,9 @@ except (ImportError, RuntimeError) as error:
     ) from None
 
 _iallgather, _iallgatherv = MPI.Comm.Iallgather, MPI.Comm.Iallgatherv  # mpi4py's own, which the drop-in replaces
-_PID = os.getpid()
-_SPIN_SECONDS = 2e-5  # a peer that has a core answers within this, and a yield may cost a whole time slice
-_WARNING_SECONDS = 60.0
+
+
+origin.note_mpi_start()
 
 
 def is_running() -> bool:
@@ -45,14 +43,9 @@ def abort_at_exit(status: int) -> None:
     set_abort_status(status)
 
 
-def is_forked() -> bool:
-    """Whether this process only has a copy of another's MPI."""
-    return os.getpid() != _PID
-
-
 def check_launch() -> None:
     """Catch a process that is no rank, and a launcher of another MPI, which makes each a world of its own."""
-    if is_forked() or (origin.is_spawned_by_rank() and not is_running()):
+    if origin.is_forked() or (origin.is_spawned_by_rank() and not is_running()):
         raise RingcollError("a rank's child process is not part of the MPI job; use the Communicator in the rank")
     if not is_running():
         raise RingcollError("MPI is not running; make the Communicator between MPI.Init and MPI.Finalize")
@@ -112,21 +105,6 @@ def finalize_without_launcher() -> None:
             ctypes.c_bool.in_dll(ctypes.CDLL(MPI.__file__), "ompi_async_mpi_finalize").value = True
 
 
-def pause(since: float) -> None:
-    """Give the core away during a wait that began at `since`, for longer the longer it has been."""
-    waited = time.monotonic() - since
-    if waited < _SPIN_SECONDS:
-        return
-    if waited < 0.01:
-        os.sched_yield()
-    else:
-        time.sleep(min(waited / 32, 0.005))
-
-
-def warning_seconds(timeout: float) -> float:
-    return min(_WARNING_SECONDS, timeout / 2)
-
-
 def _finishes(request: MPI.Request, start: float, seconds: float) -> bool:
     while not request.Test():
         if time.monotonic() - start > seconds:
@@ -152,7 +130,7 @@ def wait(request: MPI.Request, seconds: float) -> None:
         )
 
 
-def duplicate(comm: MPI.Intracomm, seconds: float) -> MPI.Intracomm:
+def duplicate(comm: MPI.Comm, seconds: float) -> MPI.Intracomm:
     """Collective. It returns its errors, and is of mpi4py's own type."""
     own, arrival = MPI.Intracomm(comm).Idup()
     wait(arrival, seconds)

@@ -6,6 +6,8 @@ from contextlib import suppress
 from importlib import import_module
 from typing import NamedTuple
 
+import mpi4py
+
 from ringcoll.errors import notice
 
 # Slurm comes last, as another launcher may be running inside one of its steps.
@@ -14,6 +16,9 @@ _SIZES = {
     "PMI_SIZE": "an MPICH, Intel MPI or Slurm launcher",
     "SLURM_STEP_NUM_TASKS": "Slurm's srun",
 }
+
+
+_mpi_pid = 0
 
 
 class Launch(NamedTuple):
@@ -31,7 +36,7 @@ def launch() -> Launch | None:
 
 def warn_of_foreign_launcher() -> None:
     """Under Open MPI's launcher, most builds of MPICH abort as they start, so this cannot wait until then."""
-    if "OMPI_COMM_WORLD_SIZE" in os.environ and "mpi4py.MPI" not in sys.modules:
+    if "OMPI_COMM_WORLD_SIZE" in os.environ and not has_mpi():
         with suppress(ImportError, AttributeError, RuntimeError):  # only mpi4py's wheels choose a library as they load
             if import_module("mpi4py._mpiabi")._get_mpiabi() == "mpich":
                 notice(
@@ -43,3 +48,24 @@ def warn_of_foreign_launcher() -> None:
 def is_spawned_by_rank() -> bool:
     """Whether this is a rank's `multiprocessing` worker or fork server, which imports the rank's script again."""
     return launch() is not None and any(word.startswith("from multiprocessing.") for word in sys.orig_argv)
+
+
+def has_mpi() -> bool:
+    """Whether anything in this process has loaded MPI."""
+    return "mpi4py.MPI" in sys.modules
+
+
+def note_mpi_start() -> None:
+    global _mpi_pid
+    if has_mpi() and not _mpi_pid:
+        _mpi_pid = os.getpid()
+
+
+def is_forked() -> bool:
+    """Whether this process only has a copy of another's MPI."""
+    return _mpi_pid not in (0, os.getpid())
+
+
+if is_spawned_by_rank():  # it would claim its parent's place in the job
+    mpi4py.rc.initialize = False
+os.register_at_fork(before=note_mpi_start)

@@ -1,20 +1,22 @@
 """Every call of torch.distributed. Each rank works out the answer from all ranks' seeded inputs."""
 
 import operator
+import sys
+import threading
+import time
 from datetime import timedelta
 from functools import reduce
 
 import pytest
 import torch
 import torch.distributed as dist
-from mpi4py import MPI
 from torch.distributed import ReduceOp
+from torch_ranks import HAS_MPI, RANK, SIZE
 
 import ringcoll.torch
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
-RANK, SIZE = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
 RANKS, LAST = range(SIZE), SIZE - 1
 LARGE = 40_000  # rows enough for an asynchronous call to go to the worker thread
 TYPES = [torch.bool, torch.uint8, torch.int64, torch.float16, torch.bfloat16, torch.float64, torch.complex64]
@@ -32,13 +34,6 @@ def total(tensors):
 
 def same(got, expected):
     torch.testing.assert_close(got, expected, rtol=0, atol=0)
-
-
-@pytest.fixture(autouse=True)
-def world():
-    if not dist.is_initialized():
-        torch.set_num_threads(1)
-        dist.init_process_group("ringcoll", timeout=timedelta(seconds=60))
 
 
 class Form:
@@ -221,22 +216,132 @@ def test_sub_groups(backend):
         dist.destroy_process_group(group)
 
 
-def test_what_is_unsupported_is_named():
+def test_wrong_arguments_are_named():
     with pytest.raises(NotImplementedError, match="PREMUL_SUM"):
         dist.all_reduce(data(0), dist._make_nccl_premul_sum(2.0))
-    with pytest.raises(NotImplementedError, match="monitored_barrier"):
-        dist.group.WORLD.monitored_barrier()
-    for tensor, name in [
-        (data(0).to_sparse(), "sparse"),
-        (data(0).to("meta"), "meta"),
-        (data(0).to(torch.float8_e5m2), "float8"),
-    ]:
-        with pytest.raises(TypeError, match=name):
-            dist.all_reduce(tensor)
     with pytest.raises(ValueError, match="need a tensor of"):
         dist.all_gather_into_tensor(data(0), data(0))
     with pytest.raises(ValueError, match="tag"):
         dist.isend(data(0), 0, tag=-1)
+
+
+def test_what_ringcoll_lacks_goes_to_gloo_and_is_counted():
+    group = dist.new_group()
+    dist.all_reduce(sparse := data(RANK).to_sparse(), group=group)
+    same(sparse.to_dense(), total(map(data, RANKS)))
+    group.allreduce(pair := [data(RANK), data(RANK)]).wait()
+    same(pair[1], 2 * total(map(data, RANKS)))
+    dist.all_reduce(data(RANK), group=group)
+    dist.broadcast(small := data(RANK).to(torch.float8_e5m2), LAST, group=group)
+    same(small.float(), data(LAST))
+    assert group.stats() == {"accelerated": {"all_reduce": 1, "broadcast": 1}, "fell_through": {"all_reduce": 2}}
+    dist.barrier()
+    dist.destroy_process_group(group)
+
+
+def test_lazily_conjugated_and_negated_tensors():
+    for _ in range(2):  # the first call teaches the compiled code what a tensor is
+        dist.group.WORLD.allreduce([x := data(RANK, dtype=torch.complex64).conj()], dist.AllreduceOptions()).wait()
+        same(x, total(data(r, dtype=torch.complex64).conj() for r in RANKS))
+        x = data(RANK, dtype=torch.complex64).conj().imag
+        dist.all_reduce(x := x if RANK else x.resolve_neg())
+        same(x, total(data(r, dtype=torch.complex64).conj().imag for r in RANKS))
+
+
+def test_the_short_forms_of_a_groups_methods():
+    group, limit = dist.group.WORLD, timedelta(seconds=30)
+    group.allreduce(x := data(RANK), ReduceOp.MAX).wait()
+    same(x, reduce(torch.maximum, map(data, RANKS)))
+    group.broadcast(x := data(RANK), 1).wait()
+    same(x, data(1))
+    group.reduce(x := data(RANK), root=1, op=ReduceOp.SUM, timeout=limit).wait()
+    same(x, total(map(data, RANKS)) if RANK == 1 else data(RANK))
+    group.allgather(out := [data(999) for _ in RANKS], data(RANK)).wait()
+    same(out, list(map(data, RANKS)))
+    group.scatter(x, out if RANK == 1 else [], 1, limit).wait()
+    same(x, data(RANK))
+    group.barrier(timeout=limit).wait()
+    group.get_group_store().set(f"from {RANK}", "here")
+    dist.monitored_barrier()
+    assert group.get_group_store().get("from 0") == b"here"
+
+
+def test_a_tensor_can_be_resized_after_a_call():
+    for dtype in (torch.float32, torch.bfloat16):
+        dist.all_gather_into_tensor(out := data(999, 4 * SIZE, dtype), x := data(RANK, dtype=dtype))
+        for tensor in (x, out):
+            tensor.untyped_storage().resize_(0)
+
+
+def test_a_message_moves_while_its_receiver_computes(tmp_path, everyones):
+    mark = everyones(tmp_path)[0] / "sent"
+    if RANK == 0:
+        work = dist.irecv(large := data(999, 10 * LARGE), 1, tag=2**31 - 1)
+        dist.send(data(0), 1)
+        deadline = time.monotonic() + 20
+        while not mark.exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        assert mark.exists() and work.wait()
+        same(large, data(1, 10 * LARGE))
+    elif RANK == 1:
+        dist.recv(data(999), 0)
+        dist.send(data(1, 10 * LARGE), 0, tag=2**31 - 1)
+        mark.touch()
+
+
+@pytest.mark.parametrize("call", ["barrier", "async", "monitored_barrier", "set_timeout"])
+def test_a_calls_own_timeout_names_the_missing_ranks(call):
+    group, options = dist.new_group(), dist.AllreduceOptions()
+    options.timeout = limit = timedelta(seconds=0.3)
+    calls = {
+        "barrier": lambda: dist.barrier(group, timeout=limit),
+        "async": lambda: group.allreduce([data(0)], options).wait(),
+        "monitored_barrier": lambda: dist.monitored_barrier(group, limit),
+        "set_timeout": lambda: (group.set_timeout(limit), dist.barrier(group)),
+    }
+    if RANK == 0:
+        with pytest.raises(ringcoll.CollectiveTimeout, match=f"after 0.3 s waiting for ranks 1-{LAST}"):
+            calls[call]()
+    dist.barrier()
+    dist.destroy_process_group(group)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_abort_ends_a_call_that_waits(is_async):
+    group = dist.new_group()
+    if RANK == 0:
+        (timer := threading.Timer(0.2, group.abort)).start()
+        with pytest.raises(ringcoll.PeerFailure, match="aborted"):
+            dist.all_reduce(data(0), group=group, async_op=True).wait() if is_async else dist.barrier(group)
+        timer.join()
+    dist.barrier()
+    if RANK:
+        with pytest.raises(ringcoll.RingcollError):
+            dist.all_gather(list(map(data, RANKS)), data(0), group=group)
+    dist.destroy_process_group(group)
+
+
+@pytest.mark.parametrize("backend", ["ringcoll", "gloo"])
+def test_a_communicator_for_any_group(backend):
+    group = dist.new_group([0, LAST], backend=backend)
+    if RANK not in (0, LAST):
+        with pytest.raises(ValueError, match="not in that group"):
+            ringcoll.torch.communicator(group)
+        return
+    comm = ringcoll.torch.communicator(group)
+    assert comm is ringcoll.torch.communicator(group) and (comm.rank, comm.size) == (bool(RANK), 2)
+    for dtype in TYPES:
+        same(comm.all_reduce(data(RANK, dtype=dtype).T), (data(0, dtype=dtype) + data(LAST, dtype=dtype)).T)
+    x, events = data(RANK), []
+    comm.all_reduce(x)
+    sys.setprofile(lambda frame, event, argument: events.append(event))
+    comm.all_reduce(x)
+    sys.setprofile(None)
+    assert "call" not in events or comm.stats()["machine"]["hosts"] > 1  # no Python function ran
+    torch.ops.ringcoll.all_reduce_(x := data(RANK), group.group_name)
+    same(x, data(0) + data(LAST))
+    assert comm.split(0, -RANK).all_gather(RANK).tolist() == [LAST, 0]
+    dist.destroy_process_group(group)
 
 
 @pytest.mark.parametrize("rows", [1, LARGE])
@@ -259,6 +364,7 @@ def test_an_error_reaches_ddps_backward_pass():
     dist.destroy_process_group(group)
 
 
+@pytest.mark.skipif(not HAS_MPI, reason="Gloo does not compare the sizes")
 @pytest.mark.parametrize("rows", [3, 5])
 def test_a_message_of_the_wrong_size(rows):
     if RANK == 0:
@@ -281,16 +387,21 @@ def test_the_groups_timeout():
     dist.destroy_process_group(group)
 
 
+def test_the_launcher_decides_whether_mpi_starts():
+    assert ("mpi4py.MPI" in sys.modules) == HAS_MPI
+
+
 def test_starting_again_in_other_ways(tmp_path, everyones):
     folder = everyones(tmp_path)[0]
     dist.destroy_process_group()
-    with pytest.raises(ValueError, match=f"rank {RANK} of {SIZE}"):
-        dist.init_process_group("ringcoll", rank=RANK, world_size=SIZE + 1)
+    if HAS_MPI:
+        with pytest.raises(ValueError, match=f"rank {RANK} of {SIZE}"):
+            dist.init_process_group("ringcoll", rank=RANK, world_size=SIZE + 1)
     place = {"rank": RANK, "world_size": SIZE}
     for backend, options in [
         ("ringcoll", {}),
         ("ringcoll", place),
-        ("ringcoll", {"init_method": f"file://{folder}/first"}),
+        ("ringcoll", {"init_method": f"file://{folder}/first", **({} if HAS_MPI else place)}),
         ("gloo", {"init_method": f"file://{folder}/second", **place}),
     ]:
         dist.init_process_group(backend, **options)

@@ -1,4 +1,4 @@
-"""The key-value store that PyTorch wants of a job. ringcoll never reads it, but a Gloo sub-group does."""
+"""The key-value store that PyTorch wants of a job, where MPI launched it. Only calls that go to Gloo read it."""
 
 import socket
 from datetime import timedelta
@@ -31,6 +31,18 @@ class LazyStore(dist.Store):
 
     set, get, add, wait, check = map(_forwarded, ["set", "get", "add", "wait", "check"])
     compare_set, delete_key, num_keys, clone = map(_forwarded, ["compare_set", "delete_key", "num_keys", "clone"])
+
+
+def place_in_world(rank: int, size: int) -> tuple[int, int]:
+    """MPI's rank and size. Those that PyTorch has, where they are not -1, must be the same."""
+    mpi.check_launch()
+    world = MPI.COMM_WORLD
+    if rank not in (-1, world.rank) or size not in (-1, world.size):
+        raise ValueError(
+            f"init_process_group got rank={rank} and world_size={size}, but MPI made this process "
+            f"rank {world.rank} of {world.size}; pass those, or leave both out"
+        )
+    return world.rank, world.size
 
 
 def _serve(interface: str) -> Any:

@@ -2,17 +2,22 @@
 
 import threading
 import time
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
 from torch import Tensor
 
+from ringcoll.api.arrays import view_of
 from ringcoll.errors import CollectiveTimeout, MismatchError, PeerFailure, RingcollError, name_ranks
-from ringcoll.runtime.team import mpi
+from ringcoll.runtime.failure import lifetime
+from ringcoll.runtime.team.meeting import pause
 from ringcoll.runtime.team.mpi import MPI
 from ringcoll.torch.tensors import Unpack, source_of, target_of
-from ringcoll.torch.work import Work
+from ringcoll.torch.threads import run_aside
+from ringcoll.torch.work import Work, message_name
 
+_MOVE_SECONDS = 0.001
 _unreceived: list[MPI.Request] = []
 
 
@@ -74,7 +79,7 @@ class MessageWork(Work):
                 raise CollectiveTimeout(f"wait() timed out after {seconds:g} s; the {self._name} is still pending")
             if not seconds and waited > self._seconds:
                 self.abandon(CollectiveTimeout(f"{self._name} timed out after {self._seconds:g} s"))
-            mpi.pause(start)
+            pause(start)
 
     def _source_rank(self) -> int:
         return self._status.Get_source()
@@ -82,26 +87,28 @@ class MessageWork(Work):
     source_rank = _source_rank
 
 
-class Messages:
-    """Owns `comm`. Its highest tag is for `meet`, and the others are the user's."""
+class MpiMessages:
+    """Owns `comm`. Its highest tag is for `meet`. A thread keeps pending messages moving, if MPI allows threads."""
 
     def __init__(self, comm: MPI.Intracomm, seconds: float) -> None:
-        self._comm, self._seconds = comm, seconds
+        self._comm, self.seconds = comm, seconds
         self._meeting_tag: int = MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) or 32767
         self._pending: dict[MessageWork, None] = {}  # MPI uses their buffers even if the caller drops them
+        self._moving = threading.Lock()
+        lifetime.hook_finalize()
+        lifetime.before_exit.append(self.close)
 
     def send(self, tensors: Sequence[Tensor], peer: int, tag: int) -> MessageWork:
-        self._check(peer, tag)
-        request = self._comm.Isend([source_of(tensors).view(np.uint8), MPI.BYTE], peer, tag)
-        return self._keep(MessageWork(f"send to rank {peer} with tag {tag}", tensors, request, self._seconds))
+        own_tag = self._own_tag(tag)
+        request = self._comm.Isend(_bytes_of(source_of(tensors)), peer, own_tag)
+        return self._keep(MessageWork(message_name("send to", peer, tag), tensors, request, self.seconds))
 
     def receive(self, tensors: Sequence[Tensor], peer: int | None, tag: int) -> MessageWork:
         """From any rank if `peer` is None."""
-        self._check(peer or 0, tag)
-        target, unpack = target_of(tensors)
-        request = self._comm.Irecv([target.view(np.uint8), MPI.BYTE], MPI.ANY_SOURCE if peer is None else peer, tag)
-        name = f"recv from {'any rank' if peer is None else f'rank {peer}'} with tag {tag}"
-        return self._keep(MessageWork(name, tensors, request, self._seconds, target.nbytes, unpack))
+        own_tag, (target, unpack) = self._own_tag(tag), target_of(tensors)
+        request = self._comm.Irecv(_bytes_of(target), MPI.ANY_SOURCE if peer is None else peer, own_tag)
+        name = message_name("recv from", peer, tag)
+        return self._keep(MessageWork(name, tensors, request, self.seconds, target.nbytes, unpack))
 
     def meet(self, ranks: Sequence[int], seconds: float) -> None:
         """Return when all of `ranks` have called this."""
@@ -112,7 +119,7 @@ class Messages:
         while awaited := {rank: request for rank, request in awaited.items() if not request.Test()}:
             if time.monotonic() - start > seconds:
                 raise CollectiveTimeout(f"new_group timed out after {seconds:g} s waiting for {name_ranks(awaited)}")
-            mpi.pause(start)
+            pause(start)
 
     def close(self) -> None:
         if self._comm and not MPI.Is_finalized():
@@ -121,18 +128,37 @@ class Messages:
                     transfer.abandon(RingcollError("the process group was destroyed before the message arrived"))
             self._pending.clear()
             self._comm.Free()
+            lifetime.before_exit.remove(self.close)
 
-    def _check(self, peer: int, tag: int) -> None:
+    def _own_tag(self, tag: int) -> int:
+        """PyTorch's tags have 31 bits, and MPI's may have fewer. The larger ones share the upper half of MPI's."""
         if not self._comm:
             raise RingcollError("the process group has been destroyed")
-        if not 0 <= peer < self._comm.size:
-            raise ValueError(f"the peer must be a rank from 0 to {self._comm.size - 1}, not {peer}")
-        if not 0 <= tag < self._meeting_tag:
-            raise ValueError(f"tag must be from 0 to {self._meeting_tag - 1}, not {tag}")
+        half = self._meeting_tag // 2
+        return tag if tag < self._meeting_tag else half + zlib.crc32(tag.to_bytes(4)) % half
 
     def _keep(self, transfer: MessageWork) -> MessageWork:
-        for earlier in list(self._pending):
-            if earlier.is_completed():
-                self._pending.pop(earlier, None)
+        self._forget_ended()
         self._pending[transfer] = None
+        if MPI.Query_thread() == MPI.THREAD_MULTIPLE and self._moving.acquire(blocking=False):
+            run_aside(self._move)
         return transfer
+
+    def _forget_ended(self) -> None:
+        for transfer in list(self._pending):
+            if transfer.is_completed():
+                self._pending.pop(transfer, None)
+
+    def _move(self) -> None:
+        """MPI moves a large message only while it is being called."""
+        while True:
+            time.sleep(_MOVE_SECONDS)
+            self._forget_ended()
+            if not self._pending:
+                self._moving.release()
+                if not (self._pending and self._moving.acquire(blocking=False)):  # one came just before the release
+                    return
+
+
+def _bytes_of(flat: Tensor) -> list[object]:
+    return [view_of(flat, "tensor").view(np.uint8), MPI.BYTE]

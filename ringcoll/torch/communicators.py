@@ -1,0 +1,41 @@
+"""A `Communicator` for any process group, and the operator that calls it from a traced or compiled model."""
+
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+import torch
+import torch.distributed as dist
+
+from ringcoll.torch.internals import group_named
+
+if TYPE_CHECKING:
+    from ringcoll.communicator import Communicator
+
+_made: "WeakKeyDictionary[dist.ProcessGroup, Communicator]" = WeakKeyDictionary()
+
+
+def communicator(group: dist.ProcessGroup | None = None) -> "Communicator":
+    """The `Communicator` of a process group's ranks, by default the world's. The group may have any backend.
+
+    All its ranks must make the first call, which sets it up. It lasts as long as the group.
+    """
+    group = dist.group.WORLD if group is None else group
+    if not isinstance(group, dist.ProcessGroup):
+        cause = "call init_process_group first" if group is None else "this rank is not in that group"
+        raise ValueError(f"ringcoll.torch.communicator needs a process group: {cause}")
+    found = _made.get(group)
+    if found is None or found._engine.is_closed:
+        from ringcoll.torch.joining import communicator_beside
+
+        found = _made[group] = communicator_beside(group)
+    return found
+
+
+def _all_reduce(tensor: torch.Tensor, group_name: str) -> None:
+    communicator(group_named(group_name)).all_reduce(tensor)
+
+
+_library = torch.library.Library("ringcoll", "DEF")
+_library.define("all_reduce_(Tensor(a!) tensor, str group_name) -> ()")
+_library.impl("all_reduce_", _all_reduce, "CPU")
+_library.impl("all_reduce_", lambda tensor, group_name: None, "Meta")
