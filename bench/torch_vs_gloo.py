@@ -1,6 +1,6 @@
 """All-reduce and a DDP training step through torch.distributed, on ringcoll and on Gloo in one run.
 
-mpirun -n 4 python bench/torch_vs_gloo.py
+torchrun --standalone --nproc-per-node 2 bench/torch_vs_gloo.py
 """
 
 import os

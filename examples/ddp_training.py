@@ -1,6 +1,6 @@
 """Data-parallel training with DistributedDataParallel.
 
-mpirun -n 4 python examples/ddp_training.py
+torchrun --standalone --nproc-per-node 4 examples/ddp_training.py
 mpirun -n 4 python examples/ddp_training.py --compare    # also trains on Gloo, on this host
 """
 

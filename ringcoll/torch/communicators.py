@@ -1,7 +1,7 @@
 """A `Communicator` for any process group, and the operator that calls it from a traced or compiled model."""
 
-from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary, ref
 
 import torch
 import torch.distributed as dist
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ringcoll.communicator import Communicator
 
 _made: "WeakKeyDictionary[dist.ProcessGroup, Communicator]" = WeakKeyDictionary()
+_by_name: dict[str, tuple[ref[dist.ProcessGroup], Any]] = {}  # the operator's shortcut to an `all_reduce`
 
 
 def communicator(group: dist.ProcessGroup | None = None) -> "Communicator":
@@ -28,11 +29,15 @@ def communicator(group: dist.ProcessGroup | None = None) -> "Communicator":
         from ringcoll.torch.joining import communicator_beside
 
         found = _made[group] = communicator_beside(group)
+        _by_name.clear()
     return found
 
 
 def _all_reduce(tensor: torch.Tensor, group_name: str) -> None:
-    communicator(group_named(group_name)).all_reduce(tensor)
+    group, known = group_named(group_name), _by_name.get(group_name)
+    if known is None or known[0]() is not group:  # names are used again
+        known = _by_name[group_name] = ref(group, lambda _: _by_name.clear()), communicator(group).all_reduce
+    known[1](tensor)
 
 
 _library = torch.library.Library("ringcoll", "DEF")

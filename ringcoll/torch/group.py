@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.distributed import AllreduceOptions
 
 from ringcoll.communicator import Communicator
 from ringcoll.errors import RingcollError
@@ -64,8 +65,10 @@ class RingcollGroup(dist.ProcessGroup):
         self._rank, self._size = communicator.rank, communicator.size
         super().__init__(self._rank, self._size)
         self.communicator, self.messages, self._fallback, self._store = communicator, messages, fallback, store
-        self._all_reduce, self._engine = communicator.all_reduce, communicator._engine
+        self._all_reduce: Callable[..., Any] = communicator.all_reduce
+        self._engine = communicator._engine
         self._accelerated, self._fell_through = Counter[str](), Counter[str]()
+        self._direct_calls = 0
         self._name = self._description = ""
         self._lock = threading.RLock()  # a future's callbacks may call from another thread
         self._plain = dist.ProcessGroup(store, self._rank, self._size)  # it dispatches, and has Gloo for its backend
@@ -74,7 +77,8 @@ class RingcollGroup(dist.ProcessGroup):
 
     def stats(self) -> dict[str, dict[str, int]]:
         """This rank's calls by name: `"accelerated"`, and those that `"fell_through"` to Gloo or MPI."""
-        return {"accelerated": dict(self._accelerated), "fell_through": dict(self._fell_through)}
+        accelerated = self._accelerated + Counter(all_reduce=self._direct_calls)
+        return {"accelerated": dict(accelerated), "fell_through": dict(self._fell_through)}
 
     def _call(self, method: str, plan: Plan, *arguments: Any) -> Any:
         """The last of the arguments is the options."""
@@ -118,30 +122,37 @@ class RingcollGroup(dist.ProcessGroup):
             return QueuedWork(result, queued[0][0])
         return UnpackingWork(result, queued) if queued else Work(result)
 
-    def allreduce(self, tensors: Any, opts: Any = None, *rest: Any, **named: Any) -> Any:
+    def allreduce(self, tensors: Any, opts: Any = None, timeout: timedelta | None = None, op: Any = None) -> Any:
         """The usual call goes straight to compiled code, which refuses an unusual one before it changes anything."""
-        if type(opts) is dist.AllreduceOptions and len(tensors) == 1 and opts.timeout == NO_TIMEOUT:
-            operation = OPERATIONS.get(int(opts.reduceOp.op), "")
-            if operation and not (dispatch_modes() or is_profiled()):
-                try:
-                    with self._lock:
-                        if opts.asyncOp:
-                            work: Work = QueuedWork(tensors, self._all_reduce(tensors[0], operation, async_op=True))
-                        else:
-                            self._all_reduce(tensors[0], operation)
-                            work = _FINISHED
-                    self._accelerated["all_reduce"] += 1
-                    return work
-                except TypeError:
-                    pass
-                except RingcollError as error:
-                    if not opts.asyncOp:
-                        raise
-                    return Work(tensors, error)
-        tensors, opts = _listed(tensors), options_of(dist.AllreduceOptions, ["op"], opts, rest, named)
-        return self._call(
-            "allreduce", lambda: (tensors, [invocations.all_reduce([_only(tensors)], opts)]), tensors, opts
+        is_usual = type(opts) is AllreduceOptions and type(tensors) is list and len(tensors) == 1
+        if is_usual and opts.timeout == NO_TIMEOUT and not (dispatch_modes() or is_profiled()):
+            operation = OPERATIONS.get(hash(opts.reduceOp))  # which is its number, and quicker to get
+            self._lock.acquire()  # a third of the time of `with`
+            try:
+                if opts.asyncOp:
+                    work: Work = QueuedWork(tensors, self._all_reduce(tensors[0], operation, async_op=True))
+                else:
+                    self._all_reduce(tensors[0], operation)
+                    work = _FINISHED
+                self._direct_calls += 1
+                return work
+            except TypeError:
+                pass
+            except RingcollError as error:
+                if not opts.asyncOp:
+                    raise
+                return Work(tensors, error)
+            finally:
+                self._lock.release()
+        return self._any_allreduce(
+            _listed(tensors), options_of(AllreduceOptions, ["op"], op if opts is None else opts, (timeout,), {})
         )
+
+    def _any_allreduce(self, tensors: Tensors, opts: Any) -> Any:
+        def plan() -> Any:
+            return tensors, [invocations.all_reduce([_only(tensors)], opts)]
+
+        return self._call("allreduce", plan, tensors, opts)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Any:
         opts, by_type = opts or dist.AllreduceCoalescedOptions(), dict[Any, list[Tensor]]()

@@ -126,10 +126,11 @@ def all_to_all(size: int, outputs: Tensors, inputs: Tensors) -> Invocation:
 
 def _split(size: int, tensor: Tensor, rows: Sequence[int]) -> list[int]:
     """The elements for each rank. No `rows` means equal parts."""
-    rows = rows or [len(tensor) // size] * size
-    if len(rows) != size or sum(rows) != len(tensor):
-        raise ValueError(f"split sizes {list(rows)} do not divide {len(tensor)} rows among {size} ranks")
-    return [count * math.prod(tensor.shape[1:]) for count in rows]
+    length, *others = tensor.shape
+    rows, row = rows or [length // size] * size, math.prod(others)
+    if len(rows) != size or sum(rows) != length:
+        raise ValueError(f"split sizes {list(rows)} do not divide {length} rows among {size} ranks")
+    return [count * row for count in rows]
 
 
 def all_to_all_single(

@@ -1,10 +1,13 @@
 """Launches the PyTorch backend's tests and its example."""
 
+import re
+import shlex
 import sys
 from importlib.util import find_spec
 
 import pytest
-from launch import ROOT, mpirun, on_ranks, run, succeeded
+from cluster_launch import on_cluster
+from launch import ROOT, mpirun, on_ranks, rank_test, run, succeeded
 
 # Where PyTorch is absent, its name finds this folder, which has no origin.
 pytestmark = pytest.mark.skipif(not find_spec("torch").origin, reason="PyTorch is not installed")
@@ -12,8 +15,91 @@ pytestmark = pytest.mark.skipif(not find_spec("torch").origin, reason="PyTorch i
 EXAMPLE = ROOT / "examples" / "ddp_training.py"
 
 
-def test_every_call():
+RANK_TESTS = ["test_programs.py", "test_torch.py"]
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
+ON_ONE_HOST = [*TORCHRUN, "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node"]
+PYTEST = ["-m", "pytest", "-p", "no:cacheprovider", "-xq", "--assert=plain"]
+
+
+def test_every_call_under_mpirun():
     on_ranks(3, "test_torch.py", seconds=150, GLOO_SOCKET_IFNAME="lo")
+
+
+def test_every_call_and_program_under_torchrun():
+    files = map(rank_test, RANK_TESTS)
+    done = run(*ON_ONE_HOST, 3, *PYTEST, *files, seconds=200, GLOO_SOCKET_IFNAME="lo", PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
+    assert succeeded(done).count(" passed") == 3
+
+
+def on_two_hosts(*arguments):
+    """torchrun starts two ranks on the first host, and one on the second."""
+    line = '--nnodes 2 --node-rank $PMI_RANK --nproc-per-node $((2 - PMI_RANK)) --master-addr a "$@"'
+    script = f"import os, sys; os.execvp('sh', ['sh', '-c', {shlex.join(TORCHRUN) + ' ' + line!r}, *sys.argv])"
+    return on_cluster("a:1\nb:1\n", "-c", script, *arguments, seconds=90, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
+
+
+def test_calls_between_hosts_under_torchrun():
+    done = on_two_hosts(*PYTEST, "--sample=2", rank_test("test_torch.py"))
+    assert succeeded(done).count(" passed") == 3
+
+
+DYING = """
+import os, signal, sys, time, torch, torch.distributed as dist, ringcoll.torch
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+dist.init_process_group("ringcoll")
+print(f"hosts {ringcoll.torch.communicator().stats()['machine']['hosts']}", flush=True)
+dist.barrier()
+if dist.get_rank() == 2:
+    time.sleep(0.2)
+    os.kill(os.getpid(), signal.SIGKILL)
+try:
+    dist.all_reduce(torch.ones(100_000))
+except ringcoll.PeerFailure as error:
+    print(error, flush=True)
+    sys.exit(1)  # or this host's torchrun would wait for the other's
+"""
+
+
+def test_a_dead_rank_on_another_host_is_named(tmp_path):
+    (tmp_path / "dying.py").write_text(DYING)
+    printed = on_two_hosts("--monitor-interval", 3, tmp_path / "dying.py").stdout
+    assert printed.count("hosts 2") == 3 and printed.count("rank 2 (host b) died") == 2
+
+
+SPAWNED = """
+import os, signal, sys
+from datetime import timedelta
+sys.modules["mpi4py.MPI"] = None  # as where there is no MPI library
+import torch, torch.distributed as dist, torch.multiprocessing as mp, ringcoll.torch
+
+def work(rank, address, fate):
+    dist.init_process_group("ringcoll", address, timedelta(seconds=60), 2, rank)
+    dist.all_reduce(x := torch.ones(3))
+    print(f"{fate} {x.tolist()}", flush=True)
+    if rank and fate != "fine":
+        os.kill(os.getpid(), signal.SIGKILL if fate == "dead" else signal.SIGSTOP)
+    try:
+        dist.barrier(timeout=timedelta(seconds=60 if fate == "fine" else 1))
+    except ringcoll.RingcollError as error:
+        print(f"{type(error).__name__} {error}", flush=True)
+
+if __name__ == "__main__":
+    mp.spawn(work, (f"file://{sys.argv[1]}/fine", "fine"), 2)
+    for fate in ("dead", "stuck"):  # forked, as a notebook's launcher does
+        job = mp.start_processes(work, (f"file://{sys.argv[1]}/{fate}", fate), 2, join=False, start_method="fork")
+        job.processes[0].join()
+        job.processes[1].kill()
+    dist.init_process_group("ringcoll")
+    print("alone", dist.get_world_size(), ringcoll.torch.communicator().all_reduce(5))
+"""
+
+
+def test_spawned_and_forked_ranks_need_no_mpi_and_name_a_dead_or_stuck_one(tmp_path):
+    (tmp_path / "spawned.py").write_text(SPAWNED)
+    printed = succeeded(run(sys.executable, tmp_path / "spawned.py", tmp_path, GLOO_SOCKET_IFNAME="lo"))
+    assert printed.count("[2.0, 2.0, 2.0]") == 6 and "alone 1 5" in printed
+    assert re.search(r"PeerFailure barrier call 2: rank 1 \(host .*\) died", printed)
+    assert re.search(r"CollectiveTimeout .* waiting for rank 1 .*rank 1: is stopped by a signal", printed, re.DOTALL)
 
 
 def test_ddp_trains_as_on_gloo():
@@ -23,12 +109,6 @@ def test_ddp_trains_as_on_gloo():
     assert ours == pytest.approx(gloo, rel=1e-5)
     assert ours[-1] < ours[0] / 2
     assert printed["ringcoll weights"] == printed["ringcoll weights"][:1] * 4
-
-
-def test_torchrun_is_refused_with_the_line_to_use():
-    done = run(sys.executable, EXAMPLE, "--steps", 3, RANK=1, WORLD_SIZE=4, LOCAL_RANK=1)  # as torchrun starts a rank
-    assert done.returncode != 0
-    assert f"mpirun -n 4 python {EXAMPLE} --steps 3" in done.stderr
 
 
 def test_ringcoll_itself_needs_no_torch():

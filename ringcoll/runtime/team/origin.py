@@ -52,7 +52,7 @@ def is_spawned_by_rank() -> bool:
 
 def has_mpi() -> bool:
     """Whether anything in this process has loaded MPI."""
-    return "mpi4py.MPI" in sys.modules
+    return sys.modules.get("mpi4py.MPI") is not None
 
 
 def note_mpi_start() -> None:
