@@ -1,6 +1,6 @@
 """Proved collective schedules, run on real MPI processes by a compiled executor.
 
-Importing this package neither starts MPI nor loads a compiler. Making a `Communicator` does both.
+Importing this package neither starts MPI nor loads a compiler. Using `Communicator` does both.
 """
 
 import sys
@@ -51,5 +51,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'ringcoll' has no attribute {name!r}")
     if sys.platform != "linux" and name in ("Communicator", "accelerate"):
         raise RingcollError(f"ringcoll runs collectives on Linux only, not on {sys.platform}")
+    if name == "Communicator" and "ringcoll.torch" not in sys.modules:
+        import_module("ringcoll.runtime.team.mpi")  # a launcher may ignore a rank that fails before it starts MPI
     globals()[name] = getattr(import_module(_LAZY[name]), name)
     return globals()[name]

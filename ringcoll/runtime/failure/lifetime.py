@@ -41,7 +41,8 @@ _sweeping = threading.Lock()
 
 def _mpi() -> Any:
     """The module that speaks to MPI, if MPI is running. A job that PyTorch launched never loads it."""
-    mpi = import_module("ringcoll.runtime.team.mpi") if origin.has_mpi() else None
+    name = "ringcoll.runtime.team.mpi"  # nothing can be imported while the interpreter shuts down
+    mpi = (sys.modules.get(name) or import_module(name)) if origin.has_mpi() else None
     return mpi if mpi and mpi.is_running() else None
 
 
