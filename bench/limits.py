@@ -18,9 +18,8 @@ from numba import njit
 
 from ringcoll.kernels.cache import address_of
 from ringcoll.kernels.codegen.machine import load_acquire, pause, sched_yield, store_release
-from ringcoll.kernels.layouts.state import State
 from ringcoll.kernels.operations import TYPES, kernel_for, operations_of
-from ringcoll.kernels.python.callables import entry
+from ringcoll.kernels.python.callables import compiled_function
 from ringcoll.kernels.target import target_machine
 from ringcoll.text.tables import microseconds, print_table
 from ringcoll.text.units import format_size
@@ -71,10 +70,8 @@ def hand_over_seconds(cores: tuple[int, int], block_bytes: int, turns: int) -> f
 
 
 def empty_call_seconds() -> float:
-    """A call of a compiled entry that declines at once."""
-    state = State(busy=1, false=id(False))
-    run = entry("run", ctypes.addressof(state))
-    return best_seconds(run, 200_000)
+    """A call of a compiled entry that has nothing to do."""
+    return best_seconds(compiled_function("prune_requests"), 200_000)
 
 
 def fold_seconds(arrays: np.ndarray, element: str, operation: str, target: int) -> float:

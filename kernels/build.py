@@ -1,9 +1,11 @@
-"""Compiles the executor and every kernel to one object file, on standard output.
+"""Compiles the executor and every kernel to one image, on standard output.
 
 This runs in a process of its own, so ranks never pay for importing Numba.
 """
 
 import ctypes
+import gc
+import marshal
 import platform
 import sys
 from typing import Any
@@ -12,7 +14,9 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 from numba import njit, types
 
-from ringcoll.kernels.codegen import fold
+from ringcoll.kernels import image, rates
+from ringcoll.kernels.cache import MARK
+from ringcoll.kernels.codegen import fold, libraries
 from ringcoll.kernels.codegen.machine import INLINED, INT, OPTIONS, WORD
 from ringcoll.kernels.dropin import methods, requests
 from ringcoll.kernels.executor import messages
@@ -44,16 +48,13 @@ def _source(machine: Any) -> Any:
 
 def _entries(machine: Any) -> Any:
     """Numba's code for the entries, each under its own name and with a C signature. All else is private."""
-    source, linked = _source(machine), None
+    source, modules = _source(machine), []
+    libraries.keep_apart()
     for entry in ENTRIES:
         signature = (types.int64,) * entry.__code__.co_argcount
         function = njit(**OPTIONS)(entry)
         function.compile(signature)
-        module = llvm.parse_assembly(function.inspect_llvm(signature))
-        if linked is None:
-            linked = module
-        else:
-            linked.link_in(module)
+        modules.append(llvm.parse_assembly(function.inspect_llvm(signature)))
         # Numba returns a status, and the result through a pointer. Nothing here raises, so the status is dropped.
         pointer, words = WORD.as_pointer(), [WORD] * len(signature)
         name = function.overloads[signature].fndesc.mangled_name
@@ -63,8 +64,10 @@ def _entries(machine: Any) -> Any:
         result, failure = builder.alloca(WORD), builder.alloca(WORD)
         builder.call(inner, [result, failure, *outer.args])
         builder.ret(builder.load(result))
-    assert linked
-    linked.link_in(llvm.parse_assembly(str(source)))
+    linked = llvm.parse_assembly(str(source))
+    for module in modules:
+        linked.link_in(module)
+    libraries.link_into(linked)
     public = {entry.__name__ for entry in ENTRIES}
     for symbol in (*linked.functions, *linked.global_variables):
         if not symbol.is_declaration:
@@ -100,6 +103,7 @@ def kernels(machine: Any, symbols: list[str], features: str) -> Any:
 
 
 def main() -> None:
+    gc.disable()  # the process is short, and makes millions of objects
     machine, features = target_machine()
     module = _entries(machine)
     module.link_in(_methods(machine))
@@ -107,7 +111,7 @@ def main() -> None:
     for function in module.functions:
         if function.is_declaration and function.name.lower().startswith(("numba", "nrt")):
             sys.exit(f"the compiled code calls {function.name}, which exists only where Numba is loaded")
-    sys.stdout.buffer.write(machine.emit_object(module))
+    sys.stdout.buffer.write(MARK + marshal.dumps((image.lay_out(machine.emit_object(module)), rates.turn_bytes()), 4))
 
 
 if __name__ == "__main__":

@@ -19,13 +19,12 @@ from ringcoll.api.dispatch import Dispatcher
 from ringcoll.api.interpreter import PLAN_ONLY
 from ringcoll.api.settings import DEFAULT_TIMEOUT, Settings, read_settings
 from ringcoll.errors import RingcollError, notice
-from ringcoll.kernels.target import processor
 from ringcoll.runtime.emulation import Clocks, Emulation
 from ringcoll.runtime.engine import Engine
 from ringcoll.runtime.failure import lifetime
 from ringcoll.runtime.team.meeting import Meeting
 from ringcoll.runtime.team.members import Team
-from ringcoll.selection.tuning import Tuning, describe
+from ringcoll.selection.tuning import Tuning, describe, processor_name
 from ringcoll.topology import Topology
 from ringcoll.topology.mapper import restrict, without
 
@@ -41,7 +40,8 @@ class Communicator(Collectives):
 
     `topology` is a spec such as "hbd:4x4", or a TOML file; without one the hosts are discovered.
     With `emulate`, data moves at the pace of that fabric's links. A call that makes no progress
-    for `timeout` seconds raises `CollectiveTimeout`.
+    for `timeout` seconds raises `CollectiveTimeout`. With `reproducible`, every reduction is the
+    left-to-right fold in rank order, whatever its size, hosts or transport.
     """
 
     rank: int
@@ -55,8 +55,9 @@ class Communicator(Collectives):
         topology: str | os.PathLike[str] | None = None,
         emulate: bool = False,
         timeout: float = DEFAULT_TIMEOUT,
+        reproducible: bool = False,
     ) -> None:
-        settings = read_settings(topology, emulate, timeout)
+        settings = read_settings(topology, emulate, timeout, reproducible)
         from ringcoll.runtime.team.mpi_meeting import MpiMeeting  # which starts MPI
 
         self._join(MpiMeeting.beside(mpi_comm, settings.timeout), settings)
@@ -80,7 +81,7 @@ class Communicator(Collectives):
             raise
         self._start(team, settings, fabric, clocks, tuning)
         if tuning and not self._selector.tuning and meeting.job_rank == 0 and meeting.size == meeting.job_size:
-            theirs, ours = describe(tuning.shape, tuning.processor), describe(self._selector.shape, processor()[0])
+            theirs, ours = describe(tuning.shape, tuning.processor), describe(self._selector.shape, processor_name())
             notice(f"warning: the tuning table {settings.tuning} is not used. It is for {theirs}; this is {ours}")
 
     def _start(
@@ -90,7 +91,7 @@ class Communicator(Collectives):
         self._settings, self.topology = settings, topology
         self._engine = engine = Engine(team, settings.shared, settings.trace)
         self._emulation = Emulation(team.rank, topology, clocks) if clocks else None
-        self._selector = selector_for(engine, topology, tuning)
+        self._selector = selector_for(engine, topology, tuning, settings.reproducible)
         self._dispatcher = Dispatcher(engine, self._selector, self._emulation, settings.algorithm)
         self._ringcoll_state = self._dispatcher.address
         lifetime.close_after(engine, self)  # plans and pending calls hold the communicator too
@@ -188,7 +189,8 @@ class Communicator(Collectives):
             "link_bytes": self._emulation.link_bytes() if self._emulation else {},
             "time_scale": self._dispatcher.time_scale,
             "emulated": self._emulation is not None,
-            "machine": {"ranks": shape.ranks, "hosts": shape.hosts, "ranks_per_core": shape.crowding},
+            "machine": {"ranks": shape.ranks, "hosts": shape.hosts, "ranks_per_core": shape.crowding}
+            | shape.machine._asdict(),
         }
 
     def close(self) -> None:

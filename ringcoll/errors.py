@@ -28,6 +28,10 @@ class ScheduleError(RingcollError):
     """A schedule fails verification."""
 
 
+class FoldOrderError(ScheduleError, ValueError):
+    """A sound schedule does not fold in rank order, so it does not apply to a reproducible communicator."""
+
+
 def name_ranks(ranks: Iterable[int]) -> str:
     """Write ranks as people do: "rank 7", or "ranks 0-6, 8-15"."""
     ordered = sorted(ranks)

@@ -1,8 +1,8 @@
 """Runs an unchanged mpi4py program with its collectives on ringcoll."""
 
-import argparse
 import atexit
 import builtins
+import gc
 import os
 import pkgutil
 import runpy
@@ -11,13 +11,12 @@ from collections.abc import Callable
 from functools import partial
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from mpi4py.run import set_abort_status
 
 from ringcoll.errors import notice
-from ringcoll.text.textfiles import require_writable
 
 
 class _Importer:
@@ -51,10 +50,16 @@ class _Importer:
             self._start()
 
     def _start(self) -> None:
-        from ringcoll.dropin import accelerate_all
+        collects = gc.isenabled()
+        gc.disable()  # all that is made here lasts, and looking through it would take a tenth of the start-up
+        try:
+            from ringcoll.dropin import accelerate_all
 
-        self.has_started = True
-        accelerate_all(self._prints, self._path)
+            self.has_started = True
+            accelerate_all(self._prints, self._path)
+        finally:
+            if collects:
+                gc.enable()
 
     def end_job(self, error: BaseException) -> None:
         """Abort at exit, or the other ranks would wait for this one for ever."""
@@ -93,8 +98,14 @@ def _run_script(script: str) -> None:
     exec(loader.source_to_code(loader.get_data(path), path), vars(main))
 
 
-def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
+def _parse(arguments: list[str]) -> tuple[Any, list[str]]:
     """The options, and the program's own arguments, which argparse must not see."""
+    if arguments and os.path.exists(arguments[0]):  # no option, so no need to load the parser
+        return SimpleNamespace(summary=False, summary_json=None, module=False, program=arguments[0]), arguments[1:]
+    import argparse
+
+    from ringcoll.text.textfiles import require_writable
+
     parser = argparse.ArgumentParser(
         "python -m ringcoll.run",
         usage="%(prog)s [--summary] [--summary-json FILE] (script.py | -m module) [argument ...]",

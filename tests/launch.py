@@ -51,7 +51,7 @@ def _compile_kernels():
     """So that a cold cache does not count against the time limit of whichever jobs come first."""
     from ringcoll.kernels.cache import address_of
 
-    address_of("run")
+    address_of("collective")
 
 
 def start(command, python=sys.executable, **variables):

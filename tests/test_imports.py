@@ -113,20 +113,21 @@ def test_numba_stays_in_the_kernels():
     assert set(map(part_of, importers_of("numba"))) == {"kernels"}
 
 
-@pytest.mark.parametrize("module", ["ringcoll", "ringcoll.compiler"])
+@pytest.mark.parametrize("module", ["ringcoll", "ringcoll.compiler.passes"])
 def test_an_import_loads_nothing_heavy(module):
     script = f"import sys, {module}; print([m for m in ('mpi4py', 'numba', 'llvmlite', 'torch') if m in sys.modules])"
     assert succeeded(run(sys.executable, "-c", script)).strip() == "[]"
 
 
 ONE_CALL = """
-import sys, numpy as np, ringcoll
+import os, sys, numpy as np, ringcoll
 comm, x, events = ringcoll.Communicator(), np.ones(4), []
 comm.all_reduce(x)
 sys.setprofile(lambda frame, event, argument: events.append(event))
 comm.all_reduce(x)
 sys.setprofile(None)
-print(*events[:-1], *[name for name in ("numba", "scipy", "networkx", "rich", "torch") if name in sys.modules])
+heavy = ("numba", "scipy", "networkx", "rich", "torch", *["llvmlite"] * (os.uname().machine == "x86_64"))
+print(*events[:-1], *[name for name in heavy if name in sys.modules])
 """
 
 

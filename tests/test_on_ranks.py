@@ -8,7 +8,13 @@ from launch import TESTS, mpirun, on_ranks, open_mpi_python, succeeded
 ALL_REDUCE = ["test_values.py", "test_shapes.py", "test_communicator.py"]
 FORMS = ["test_gather_scatter.py", "test_scan.py", "test_counts.py", "test_elements.py", "test_buffers.py"]
 COLLECTIVES = [*ALL_REDUCE, "test_blocks.py", "test_rooted.py", "test_async.py", "test_repeats.py", *FORMS]
-EVERYTHING = [*COLLECTIVES, "test_random_schedules.py", "test_shared_arrays.py", "test_pulls.py"]
+EVERYTHING = [
+    *COLLECTIVES,
+    "test_random_schedules.py",
+    "test_shared_arrays.py",
+    "test_pulls.py",
+    "test_reproducible.py",
+]
 
 
 @pytest.mark.alone
@@ -87,7 +93,7 @@ def use(comm):
         fast.Allreduce(np.ones(1), y)
     return y[0]
 sys.setswitchinterval(1e-5)
-print(*ThreadPoolExecutor(6).map(use, [MPI.COMM_SELF.Dup() for _ in range(6)]), cache._engine.cache_info().misses)
+print(*ThreadPoolExecutor(6).map(use, [MPI.COMM_SELF.Dup() for _ in range(6)]), cache._load.cache_info().misses)
 """
 
 

@@ -94,18 +94,24 @@ def _bytes_per_rank(plan: Any, table: Any, alignment: int, lead: int) -> float:
 
 
 @compiled
-def _lay_out(plan: Any, table: Any, alignment: int, lead: int) -> None:
-    """This host's frame. `lead` is the bytes from a region's start to its first slot."""
+def _lay_out(plan: Any, table: Any, alignment: int, lead: int, slack: int) -> int:
+    """This host's frame. `lead` is the bytes from a region's start to its first slot. Returns where the last ends.
+
+    A region skips ahead to its writer's share of the frame, for as long as the `slack` lasts.
+    """
     offset = first = 0
     for index in range(table.region_count):
         region = region_at(plan.regions, index)
-        offset += lead
+        share = words(table.region_writers)[index] * plan.binding.pool.bytes_per_rank
+        skip = min(max(share - offset, 0), slack) & -LINE_BYTES
+        offset, slack = offset + skip + lead, slack - skip
         region.offset = offset - _HEADER_BYTES
         for slot in range(first, words(table.region_ends)[index]):
             words(plan.offsets)[2 * table.chunk_count + slot] = offset
             offset += _slot_bytes(plan, slot_at(table.slots, slot), alignment)
         region.size = offset - region.offset
         first, offset = words(table.region_ends)[index], round_up(offset, LINE_BYTES)
+    return offset
 
 
 @compiled
@@ -134,7 +140,9 @@ def _slice(state: Any, call: Any, plan: Any, table: Any, longest: int) -> bool:
     binding.pulls = longest * plan.item_bytes >= plan.pulling_bytes
     binding.lends = call.size >= plan.lending_bytes or binding.pulls
     binding.slowdown = quotient(plan.pace_bytes * slices, max(call.size, 1)) + 1 if plan.pace_bytes else 1
-    _lay_out(plan, table, alignment, lead)
+    end = _lay_out(plan, table, alignment, lead, 0)
+    if plan.stays_near:
+        _lay_out(plan, table, alignment, lead, binding.pool.frame_bytes - end)
     return True
 
 

@@ -116,6 +116,7 @@ class Plan(Record):
     pace_bytes: int  # on emulated links, a slice that is smaller has messages too small for the host to keep up
     small: Pool
     large: Pool
+    stays_near: int  # a rank's regions go in its own share of a frame, whose pages are on its NUMA node
     lending_bytes: int  # from this size, a saved copy outweighs a last wait
     pulling_bytes: int  # from this size, so does having the kernel copy from an array that is not shared
     item_bytes: int

@@ -117,6 +117,7 @@ class Table(Record):
     slots: int  # this host's come first, region by region
     slot_count: int
     region_ends: int  # for each of this host's regions, the slot after its last
+    region_writers: int  # and the place among the host's ranks of the one that fills it. They are in that order
     region_count: int
     hosts: int
     host_count: int

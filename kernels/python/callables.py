@@ -1,10 +1,11 @@
 """Makes Python callables of the compiled entries."""
 
 import ctypes
-import inspect
 import sys
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import count
+from types import MethodType
 from typing import Any
 
 from ringcoll.kernels.cache import address_of
@@ -42,9 +43,13 @@ def object_at(address: int) -> Any:
     return ctypes.cast(address, ctypes.py_object).value
 
 
+@cache
+def _constructor(name: str, arguments: int) -> Any:
+    return ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * arguments)((name, ctypes.pythonapi))
+
+
 def _construct(name: str, *arguments: int | None) -> Any:
-    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * len(arguments))
-    return prototype((name, ctypes.pythonapi))(*arguments)
+    return _constructor(name, len(arguments))(*arguments)
 
 
 def _define(name: str, documentation: str, record: Method) -> int:
@@ -63,8 +68,8 @@ def compiled_function(entry: str, kind: int = 0) -> Callable[..., Any]:
     return _construct("PyCFunction_NewEx", _define(entry, "", record), None, None)
 
 
-def _is_literal(default: object) -> bool:
-    return default is inspect.Parameter.empty or isinstance(default, str | int | None)
+def _literal(default: object) -> str:
+    return repr(default) if isinstance(default, str | int | None) else "..."
 
 
 def compiled_method(
@@ -79,24 +84,28 @@ def compiled_method(
 
     The entry finds each argument at the place that `place_of` gives for its parameter.
     """
-    parameters = list(inspect.signature(function).parameters.values())
-    is_bound = inspect.ismethod(function)
-    parameters = parameters[0 if is_bound else 1 :]
-    placed = [(each, place) for each in parameters if (place := place_of(each.name)) is not None]
+    is_bound = isinstance(function, MethodType)
+    plain = function.__func__ if isinstance(function, MethodType) else function
+    declared: Any = getattr(plain, "__wrapped__", plain)
+    code, defaults = declared.__code__, declared.__defaults__ or ()  # `inspect` would take a tenth of the start-up
+    names = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
+    positional = names[: code.co_argcount - 1]
+    optional = dict(zip(reversed(positional), reversed(defaults))) | (declared.__kwdefaults__ or {})
+    placed = {name: place for name in names if (place := place_of(name)) is not None}
     record = Method(
         address_of(entry),
         kind,
-        function=forever(function.__func__ if is_bound else function),  # type: ignore[attr-defined]
-        names=lasting_words([forever(sys.intern(each.name)) for each, _ in placed]),
-        places=lasting_words([place for _, place in placed]),
+        function=forever(plain),
+        names=lasting_words([forever(sys.intern(name)) for name in placed]),
+        places=lasting_words(list(placed.values())),
         parameter_count=len(placed),
-        positional_count=sum(each.kind is each.POSITIONAL_OR_KEYWORD for each, _ in placed),
-        required=sum(1 << place for each, place in placed if each.default is each.empty),
+        positional_count=len(placed.keys() & positional),
+        required=sum(1 << place for name, place in placed.items() if name not in optional),
         **fields,
     )
     # A built-in's signature is the first line of its documentation, and can hold only literals.
-    plain = [p.replace(annotation=p.empty, default=p.default if _is_literal(p.default) else ...) for p in parameters]
-    listed = str(inspect.Signature(plain))[1:].replace("=Ellipsis", "=...")
-    documentation = f"{function.__name__}($self, {listed}\n--\n\n{function.__doc__ or ''}"
+    listed = [f"{name}={_literal(optional[name])}" if name in optional else name for name in names]
+    listed[len(positional) : len(positional)] = ["*"] * bool(code.co_kwonlyargcount)
+    documentation = f"{function.__name__}({', '.join(['$self', *listed])})\n--\n\n{function.__doc__ or ''}"
     maker = "PyDescr_NewClassMethod" if is_bound else "PyDescr_NewMethod"
     return _construct(maker, id(owner), _define(function.__name__, documentation, record))

@@ -1,8 +1,8 @@
 """The algorithms by name, with what each one implements and needs."""
 
-from dataclasses import dataclass
 from importlib import import_module
 from types import ModuleType
+from typing import NamedTuple
 
 from ringcoll.schedule import Group, Program, Schedule, Span, join
 from ringcoll.schedule.collectives import COLLECTIVES
@@ -27,18 +27,23 @@ _REGISTERED = (
     "star",
     "chain",
     "binary_exchange",
+    "butterfly",
+    "ordered",
 )
 
 
-@dataclass(frozen=True)
-class Algorithm:
+class Algorithm(NamedTuple):
     """`module` has a function for each collective it implements, named after it.
 
     It may have `unmet(collective, topology)`, which says what a topology lacks or returns None, and
     `PIPELINED`, the collectives whose slices the simulator and the emulator overlap.
     """
 
-    module: ModuleType
+    name: str
+
+    @property
+    def module(self) -> ModuleType:
+        return import_module(f"{__package__}.{self.name}")
 
     def refusal(self, collective: str, topology: Topology) -> str | None:
         if not hasattr(self.module, collective):
@@ -46,7 +51,7 @@ class Algorithm:
         return self.module.unmet(collective, topology) if hasattr(self.module, "unmet") else None
 
 
-ALGORITHMS = {name: Algorithm(import_module(f"{__package__}.{name}")) for name in _REGISTERED}
+ALGORITHMS = {name: Algorithm(name) for name in _REGISTERED}
 
 
 def applicable(collective: str, topology: Topology) -> list[str]:

@@ -2,13 +2,13 @@
 
 from ringcoll.api.settings import Settings
 from ringcoll.errors import TopologyError
-from ringcoll.kernels.target import processor
 from ringcoll.runtime.engine import Engine
 from ringcoll.runtime.team.members import Team
 from ringcoll.selection import Selector, Shape
-from ringcoll.selection.tuning import Tuning, read_tuning
+from ringcoll.selection.tuning import Tuning, processor_name, read_tuning
 from ringcoll.topology import Topology
 from ringcoll.topology.loading import load_topology
+from ringcoll.topology.mapper import nest
 
 
 def agreed_topology(team: Team, settings: Settings) -> Topology:
@@ -21,7 +21,7 @@ def agreed_topology(team: Team, settings: Settings) -> Topology:
     # Each rank reads a topology file itself, and two hosts may have different files at one path.
     shape = hash((topology.links, topology.domains, topology.ring)) if topology else 0
     views = team.share((settings, problem, shape))
-    for field in ("topology", "emulate", "transport", "algorithm"):
+    for field in ("topology", "emulate", "transport", "algorithm", "reproducible"):
         values = {rank: getattr(theirs, field) for rank, (theirs, *_) in enumerate(views)}
         if len(set(values.values())) > 1:
             raise team.disagreement("Communicator()", field, values)
@@ -32,7 +32,7 @@ def agreed_topology(team: Team, settings: Settings) -> Topology:
         contents = {rank: f"contents {view[2] & 0xFFFFFF:06x}" for rank, view in enumerate(views)}
         raise team.disagreement("Communicator()", f"topology {settings.topology}", contents)
     assert topology
-    return topology
+    return nest(topology, [member.seat for member in team.members]) if topology.kind == "host" else topology
 
 
 def agreed_tuning(team: Team, settings: Settings) -> Tuning | None:
@@ -53,9 +53,9 @@ def agreed_tuning(team: Team, settings: Settings) -> Tuning | None:
     return views[0]
 
 
-def selector_for(engine: Engine, topology: Topology, tuning: Tuning | None) -> Selector:
+def selector_for(engine: Engine, topology: Topology, tuning: Tuning | None, reproducible: bool) -> Selector:
     """Collective if there is a tuning table, which is used only if it was made on a machine like every rank's."""
     team = engine.team
-    shape = Shape(team.size, len(set(engine.memory.hosts)), max(team.crowding))
-    fits = tuning and all(team.share((tuning.shape, tuning.processor) == (shape, processor()[0])))
-    return Selector(topology, shape, tuning if fits else None)
+    shape = Shape(team.size, len(set(engine.memory.hosts)), max(team.crowding), team.machine())
+    fits = tuning and all(team.share((tuning.shape, tuning.processor) == (shape, processor_name())))
+    return Selector(topology, shape, tuning if fits else None, reproducible)

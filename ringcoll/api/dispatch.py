@@ -2,15 +2,18 @@
 
 import ctypes
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from ringcoll.api.refusals import refusal
 from ringcoll.kernels.layouts.plan import Plan
 from ringcoll.kernels.layouts.python import Job
 from ringcoll.kernels.layouts.state import Hooks
-from ringcoll.runtime.emulation import Emulation
 from ringcoll.runtime.engine import Engine
 from ringcoll.runtime.planner import Planner
 from ringcoll.selection import Selector
+
+if TYPE_CHECKING:
+    from ringcoll.runtime.emulation import Emulation
 
 
 class Dispatcher:
@@ -20,7 +23,7 @@ class Dispatcher:
         self,
         engine: Engine,
         selector: Selector,
-        emulation: Emulation | None,
+        emulation: "Emulation | None",
         preferred: str,
         word: Callable[[Job, int, int], Exception] = refusal,
     ) -> None:
@@ -50,7 +53,7 @@ class Dispatcher:
 class _Clock:
     """Follows the calls of a communicator that traces them, or emulates a fabric."""
 
-    def __init__(self, engine: Engine, emulation: Emulation | None) -> None:
+    def __init__(self, engine: Engine, emulation: "Emulation | None") -> None:
         self._engine, self._emulation = engine, emulation
         self.scale = emulation.clocks.scale if emulation else 1.0
 

@@ -26,7 +26,7 @@ def refusal(job: Job, rank: int, size: int, unit: str = "rows", method: str | No
         case python.OTHER_THREAD:
             return RingcollError("another thread is in a call on this communicator; give each thread its own")
         case python.TOO_THIN:
-            name = plan.table.schedule.name if (plan := prepared_at(job.wanted)) and plan.table else "the schedule"
+            name = plan.table.heading.name if (plan := prepared_at(job.wanted)) and plan.table else "the schedule"
             return ScheduleError(f"{name}: even its thinnest slice overfills the staging memory; send fewer chunks")
         case python.COUNTS_DISAGREE:
             return _disagreement(method, _census_problems(job, size, unit))

@@ -21,6 +21,7 @@ class Settings(NamedTuple):
     timeout: float
     trace: str
     tuning: str
+    reproducible: bool = False
 
     @property
     def shared(self) -> bool:
@@ -38,6 +39,13 @@ def _choice(name: str, choices: list[str]) -> str:
     return value
 
 
+def _switch(name: str) -> bool:
+    value = _variable(name, "0").lower()
+    if value not in ("0", "1", "false", "true", "no", "yes", "off", "on"):
+        raise ValueError(f"RINGCOLL_{name} is {value!r}; use 1 or 0")
+    return value in ("1", "true", "yes", "on")
+
+
 def timeout_from_environment(default: float) -> float:
     text = _variable("TIMEOUT", str(default))
     try:
@@ -49,7 +57,7 @@ def timeout_from_environment(default: float) -> float:
     return seconds
 
 
-def read_settings(topology: Any, emulate: bool, timeout: Any) -> Settings:
+def read_settings(topology: Any, emulate: bool, timeout: Any, reproducible: bool = False) -> Settings:
     """An argument wins over its variable, unless it is left at its default."""
     if topology is None:
         topology = _variable("TOPOLOGY", "host")
@@ -65,6 +73,7 @@ def read_settings(topology: Any, emulate: bool, timeout: Any) -> Settings:
     trace = _variable("TRACE", "")
     if trace:
         require_writable(trace)
+    tuning, reproducible = _variable("TUNING", ""), bool(reproducible) or _switch("REPRODUCIBLE")
     return Settings(
-        os.fspath(topology), bool(emulate), transport, algorithm, float(timeout), trace, _variable("TUNING", "")
+        os.fspath(topology), bool(emulate), transport, algorithm, float(timeout), trace, tuning, reproducible
     )

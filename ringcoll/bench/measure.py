@@ -15,7 +15,7 @@ from ringcoll.errors import ScheduleError
 from ringcoll.kernels.operations import HALVES
 from ringcoll.runtime.team import mpi
 from ringcoll.runtime.team.mpi import MPI
-from ringcoll.selection import Shape
+from ringcoll.selection.rules import Machine, Shape
 from ringcoll.simulate import Simulator
 
 _ROUND_SECONDS = 0.04
@@ -51,7 +51,8 @@ def failing_together() -> Iterator[None]:
 
 def shape_of(comm: Communicator) -> Shape:
     machine = comm.stats()["machine"]
-    return Shape(machine["ranks"], machine["hosts"], machine["ranks_per_core"])
+    found = Machine(*(machine[field] for field in Machine._fields))
+    return Shape(machine["ranks"], machine["hosts"], machine["ranks_per_core"], found)
 
 
 def time_calls(comm: Communicator, call: Callable[[], object], calls: int) -> float:

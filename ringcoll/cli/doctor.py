@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ringcoll.cli.arguments import add_json
-from ringcoll.kernels import cache
+from ringcoll.kernels import cache, store
 from ringcoll.runtime.memory.memfd import create_memfd
 from ringcoll.runtime.team import origin
-from ringcoll.runtime.team.cores import quota_cores
+from ringcoll.runtime.team.cores import find_quota
 
 _PROBE_SECONDS = 30
 _ROOMY_SHM_BYTES = 512 << 20  # MPICH's own segments overfill 64 MiB at 16 ranks
@@ -122,7 +122,7 @@ def _shared_memory() -> Finding:
 
 
 def _cores() -> Finding:
-    allowed, quota = len(os.sched_getaffinity(0)), quota_cores()
+    allowed, quota = len(os.sched_getaffinity(0)), find_quota().cores
     detail = f"{allowed} of this machine's {os.cpu_count()} are in the affinity mask"
     if quota < allowed:
         fix = f"start at most {max(1, int(quota))} ranks here for full speed, or raise the quota"
@@ -134,15 +134,15 @@ def _can_hold_kernels(folder: Path) -> bool:
     with suppress(OSError, StopIteration):
         nearest = next(path for path in (folder, *folder.parents) if path.exists())
         if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
-            return nearest != folder or cache.is_trusted(folder)
+            return nearest != folder or store.is_trusted(folder)
     return False
 
 
 def _kernel_cache() -> Finding:
     """Looks where a rank would, and writes nothing."""
     name, fix = cache.file_name(), "set NUMBA_CACHE_DIR to a folder that you alone can write to"
-    for index, folder in enumerate(cache.folders()):
-        if cache.read(folder / name):
+    for index, folder in enumerate(store.folders()):
+        if store.read(folder / name):
             detail = f"ready in {folder}"
         elif _can_hold_kernels(folder):
             state = "damaged" if (folder / name).exists() else "empty"

@@ -10,7 +10,7 @@ from ringcoll.draw.plots import check_output_path, require_matplotlib
 from ringcoll.draw.scene import make_scene
 from ringcoll.draw.svg import to_svg
 from ringcoll.schedule.verify import prove
-from ringcoll.selection import fastest_on_fabric
+from ringcoll.selection.fabric import fastest_on_fabric
 from ringcoll.simulate import Simulator
 from ringcoll.topology import Topology
 from ringcoll.topology.loading import load_topology

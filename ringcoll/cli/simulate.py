@@ -12,7 +12,7 @@ from ringcoll.errors import ScheduleError, notice
 from ringcoll.kernels.operations import HALVES, TYPES
 from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.schedule.verify import prove
-from ringcoll.selection import fastest_on_fabric
+from ringcoll.selection.fabric import fastest_on_fabric
 from ringcoll.simulate import Simulator, lower_bound
 from ringcoll.text.tables import microseconds, print_table
 from ringcoll.text.units import format_size

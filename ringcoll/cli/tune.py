@@ -23,7 +23,7 @@ def run(options: argparse.Namespace) -> int:
     from ringcoll.bench.measure import failing_together, shape_of
     from ringcoll.bench.tune import tune
     from ringcoll.communicator import Communicator
-    from ringcoll.kernels.target import processor
+    from ringcoll.selection.tuning import processor_name
 
     sizes = [1 << power for power in range(6, max(options.maxbytes, 64).bit_length(), 2)]
     os.environ.pop("RINGCOLL_TUNING", None)  # it may name the file that is about to be made
@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> int:
                 require_writable(options.output)
         rows = [row for name in dict.fromkeys(options.collective or ["all_reduce"]) for row in tune(comm, name, sizes)]
     if comm.rank == 0:
-        tuning = Tuning(shape_of(comm), processor()[0], tuple(rows))
+        tuning = Tuning(shape_of(comm), processor_name(), tuple(rows))
         write_tuning(tuning, options.output)
         print(f"Tuned for {describe(tuning.shape, tuning.processor)}. Use it with RINGCOLL_TUNING={options.output}")
     return 0

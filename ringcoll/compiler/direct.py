@@ -1,21 +1,9 @@
 """Recognises the schedules in which no rank needs to know a length but those of its own blocks."""
 
-from typing import NamedTuple
-
-from ringcoll.schedule import Peer, Schedule
+from ringcoll.compiler.table import DirectTable, Heading
+from ringcoll.schedule import Peer
 from ringcoll.schedule.dataflow import NONE
 from ringcoll.schedule.verify import Proof
-
-
-class DirectTable(NamedTuple):
-    """A schedule whose every message is one whole block, from its sender's input to its receiver's output.
-
-    `targets[r]` are the ranks that rank r sends to, in the schedule's order. With `multicast`, all get the same block.
-    """
-
-    schedule: Schedule
-    targets: list[list[int]]
-    multicast: bool
 
 
 def direct_table(proof: Proof) -> DirectTable | None:
@@ -34,4 +22,5 @@ def direct_table(proof: Proof) -> DirectTable | None:
         elif len(peers) < len(step.writes) or proof.operands[number][0][0].step != NONE:
             return None
         targets[rank] += peers
-    return DirectTable(flow.schedule, targets, grid.collective.name in ("broadcast", "all_gather"))
+    heading = Heading(flow.schedule.name, grid.collective.name, flow.schedule.size, 0)
+    return DirectTable(heading, targets, grid.collective.name in ("broadcast", "all_gather"))

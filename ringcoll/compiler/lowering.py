@@ -1,20 +1,17 @@
 """Lowers one rank's part of a proved schedule to the executor's step table."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 
-import numpy as np
-
-from ringcoll.compiler.loans import find_loans
-from ringcoll.compiler.staging import Slot, Staging
+from ringcoll.compiler.host import HostLayout
+from ringcoll.compiler.staging import Slot
 from ringcoll.compiler.table import StepTable
-from ringcoll.kernels.layouts.packed import pack, rows
+from ringcoll.kernels.layouts.packed import rows
 from ringcoll.kernels.layouts.table import (
     FLAG,
     FRAME,
     INPUT,
     LANE,
-    LENDS_INPUT_FOR_RESULT,
     LENDS_NOTHING,
     MESSAGE,
     NO_REGION,
@@ -22,105 +19,51 @@ from ringcoll.kernels.layouts.table import (
     OUTPUT,
     RECEIVES_IN_PLACE,
     Hold,
-    HostRow,
     Lane,
     Move,
     Operand,
     StepRow,
-    Table,
     Transfer,
     Wait,
 )
 from ringcoll.schedule import Peer
 from ringcoll.schedule.dataflow import NONE
-from ringcoll.schedule.verify import Value, Version
+from ringcoll.schedule.verify import Version
 
 # On emulated links: from a peer and a channel to what a message holds, its latency and its switching time in ns.
 Crossing = Callable[[int, int], tuple[list[Hold], int, int]]
 
 
-def lower(staging: Staging, rank: int, crossing: Crossing | None) -> StepTable:
-    return _Lowering(staging, rank, crossing).table()
+def lower(host: HostLayout, rank: int, crossing: Crossing | None) -> StepTable:
+    """It takes time in the rank's own steps alone."""
+    return _Lowering(host, rank, crossing).table()
 
 
 class _Lowering:
-    """Operands name places: the input's chunks, then the output's, then the host's slots."""
-
-    def __init__(self, staging: Staging, rank: int, crossing: Crossing | None) -> None:
-        self._staging, self._flow, self.rank, self._crossing = staging, staging.flow, rank, crossing
-        self.grid, self.schedule = staging.flow.grid, staging.flow.schedule
-        own = (region for region in staging.regions if region.host == staging.hosts[rank])
-        self._regions = {region: index for index, region in enumerate(own)}
-        slots = (slot for region in self._regions for slot in region.slots)
-        self._places = {slot: place for place, slot in enumerate(slots, 2 * self.grid.chunks)}
+    def __init__(self, host: HostLayout, rank: int, crossing: Crossing | None) -> None:
+        self._host, self._staging, self._flow, self.grid = host, host.staging, host.staging.flow, host.grid
+        self.rank, self._crossing, self._regions = rank, crossing, host.regions
         self._waits: list[Wait] = []
         self._moves: list[Move] = []
         self._operands: list[Operand] = []
         self._sends: list[Transfer] = []
         self._holds: list[Hold] = []
-        self._receives: list[Transfer] = []
         self._stores: dict[Version, list[int]] = defaultdict(list)
-        for chunk, version in staging.proof.outputs[rank].items():
+        for chunk, version in self._staging.proof.outputs[rank].items():
             self._stores[version].append(chunk)
-        self._loans = {} if self.grid.collective.prefix else find_loans(staging)
-        self._awaiting_result: set[int] = {
-            slot.value.chunk
-            for slot, loan in self._loans.items()
-            if loan == LENDS_INPUT_FOR_RESULT and slot.value.ranks == 1 << rank
-        }
-        self._number_transfers()
+        self._requests = {message: request for request, message in enumerate(host.arriving[rank])}  # receives first
+        self._receives = [self._receive(message, request) for message, request in self._requests.items()]
 
     def table(self) -> StepTable:
-        record = self._emit()
+        fields = self._emit()
         numbers = [step - self._flow.first_step[self.rank] for step in self._rows]
-        widths = [len(self._staging.proof.results[step]) for step in self._flow.sender]
-        mean_message = sum(widths) / max(len(widths), 1) / self.grid.chunks
-        return StepTable(self.schedule, self.rank, record, numbers, mean_message, self._widest)
+        return StepTable(self._host.heading, fields, numbers, self._host.mean_message, self._widest)
 
-    def _extent(self, value: Value) -> int:
-        source = value.ranks.bit_length() - 1 if self.grid.collective.transposes else 0
-        return source * self.grid.chunks + value.chunk
+    def _receive(self, message: int, request: int) -> Transfer:
+        sender, region = self._flow.rank_of(self._flow.sender[message]), self._staging.incoming[message]
+        return Transfer(sender, self._regions[region], request, self._host.tags[message])
 
-    def _footprint(self) -> dict[str, int | bytes]:
-        """What the binder needs: where the chunks are cut, and every host's slots."""
-        grid, regions, hosts = self.grid, self._staging.regions, self._staging.hosts
-        ends = [
-            [float(cut * grid.blocks - block) for cut in grid.cuts[chunk : chunk + 2]]
-            for chunk, block in enumerate(grid.block_of)
-        ]
-        others = (region for region in regions if region not in self._regions)
-        slots = [slot for region in (*self._regions, *others) for slot in region.slots]
-        ranks, host_regions = Counter(hosts), Counter(region.host for region in regions)
-        return {
-            "chunks": np.column_stack([grid.block_of, np.array(ends).view(np.int64)]).tobytes(),
-            "chunk_count": grid.chunks,
-            "blocked": grid.collective.blocked,
-            "transposes": grid.collective.transposes,
-            "slots": np.array([(s.region.host, self._extent(s.value), s.widening) for s in slots], np.int64).tobytes(),
-            "slot_count": len(slots),
-            "region_ends": np.cumsum([len(region.slots) for region in self._regions], dtype=np.int64).tobytes(),
-            "region_count": len(self._regions),
-            "hosts": rows(HostRow(ranks[host], host_regions[host]) for host in range(len(ranks))),
-            "host_count": len(ranks),
-        }
-
-    def _number_transfers(self) -> None:
-        """Tag each MPI message by its turn between its two ranks. Receives take the first requests."""
-        flow = self._flow
-        turns: Counter[tuple[int, int]] = Counter()
-        self._tags: dict[int, int] = {}
-        self._requests: dict[int, int] = {}
-        for message in sorted(self._staging.incoming):
-            pair = flow.rank_of(flow.sender[message]), flow.rank_of(flow.receiver[message])
-            self._tags[message] = turns[pair]
-            turns[pair] += 1
-            if pair[1] == self.rank:
-                self._requests[message] = len(self._requests)
-                region = self._regions[self._staging.incoming[message]]
-                self._receives.append(Transfer(pair[0], region, self._requests[message], turns[pair] - 1))
-        self.tag_count = max(turns.values(), default=0)
-
-    def _emit(self) -> Table:
+    def _emit(self) -> dict[str, int | bytes]:
         by_lane: dict[int, list[int]] = defaultdict(list)
         for step in self._flow.steps_of(self.rank):
             by_lane[self._flow.steps[step].lane].append(step)
@@ -132,8 +75,7 @@ class _Lowering:
             lanes.append(Lane(len(steps), len(steps) + 1))
             steps.append(carry)
         self._widest = max((2 * move.sources + move.targets for move in self._moves), default=0)
-        return pack(
-            Table,
+        return dict(
             lanes=rows(lanes),
             lane_count=len(lanes),
             steps=rows(steps),
@@ -145,9 +87,9 @@ class _Lowering:
             receives=rows(self._receives),
             receive_count=len(self._receives),
             request_count=len(self._requests),
-            tag_count=self.tag_count,
+            tag_count=self._host.tag_count,
             holds=rows(self._holds),
-            **self._footprint(),
+            **self._host.footprint,
         )
 
     def _step(self, step: int) -> StepRow:
@@ -167,11 +109,14 @@ class _Lowering:
                 continue
             self._add_move(version, sources, staged, finishes)
             if slot and staged:
-                self._moves[-1].loan = self._loans.get(slot, LENDS_NOTHING)
-            elif len(sources) == 1 and version in self._stores and version.value.chunk in self._awaiting_result:
+                self._moves[-1].loan = self._host.loans.get(slot, LENDS_NOTHING)
+            elif len(sources) == 1 and version in self._stores and self._awaits_result(version):
                 self._moves[-1].loan = RECEIVES_IN_PLACE
         self._add_sends(step)
         return StepRow(waits, len(self._waits), moves, len(self._moves), sends, len(self._sends), relays)
+
+    def _awaits_result(self, version: Version) -> bool:
+        return (1 << self.rank, version.value.chunk) in self._host.awaiting_result
 
     def _add_prefix(self, version: Version, sources: list[Operand], staged: list[Operand]) -> None:
         """A scan's result may be the next rank's partial sum too, and only the result is rounded or averaged."""
@@ -189,14 +134,14 @@ class _Lowering:
     def _operand(self, slot: Slot | None, version: Version) -> Operand:
         if slot is None:
             return Operand(INPUT, version.value.chunk, 0, NO_REGION)
-        lender = self._regions[slot.region] if slot in self._loans else NO_REGION
-        return Operand(FRAME, self._places[slot.home()], slot.widening, lender)
+        lender = self._regions[slot.region] if slot in self._host.loans else NO_REGION
+        return Operand(FRAME, self._host.places[slot.home()], slot.widening, lender)
 
     def _add_move(
         self, version: Version, sources: list[Operand], staged: list[Operand], finishes: bool, stores: bool = True
     ) -> None:
         chunks = self._stores.get(version, ()) if stores else ()
-        extent, widening = self._extent(version.value), self._staging.widening(version.value)
+        extent, widening = self._host.extent(version.value), self._staging.widening(version.value)
         targets = staged + [Operand(OUTPUT, self.grid.chunks + chunk, 0, NO_REGION) for chunk in chunks]
         self._moves.append(Move(extent, len(self._operands), len(sources), len(targets), widening, finishes))
         self._operands += sources + targets
@@ -221,7 +166,7 @@ class _Lowering:
             if staging.crosses(message):
                 request = self._requests[message] = len(self._requests)
                 region = self._regions[staging.message_region(step)]
-                send = Transfer(peer.rank, region, request, self._tags[message])
+                send = Transfer(peer.rank, region, request, self._host.tags[message])
             else:
                 send = Transfer(peer.rank, self._regions[staging.flags[message]], NO_REQUEST)
             if self._crossing:

@@ -15,6 +15,7 @@ class Region:
     """A header, which is the flag of the step that fills the region, and the slots behind it."""
 
     host: int
+    writer: int
     slots: list["Slot"] = field(default_factory=list)
 
 
@@ -57,9 +58,7 @@ class Staging:
                 self._add_in_place(step)
         # By message inside a host. One flag serves all of a step's, unless each has its own time of arrival.
         self.flags = {
-            message: self.region(self.host_of(step))
-            if paced and message > self.flow.sent(step)[0]
-            else self.outgoing[step]
+            message: self.region(step) if paced and message > self.flow.sent(step)[0] else self.outgoing[step]
             for message, step in enumerate(self.flow.sender)
             if not self.crosses(message)
         }
@@ -75,8 +74,9 @@ class Staging:
     def widening(self, value: Value) -> int:
         return int(self.widens and self.proof.is_partial(value))
 
-    def region(self, host: int) -> Region:
-        self.regions.append(Region(host))
+    def region(self, step: int) -> Region:
+        """A new one, which this step fills."""
+        self.regions.append(Region(self.host_of(step), self.flow.rank_of(step)))
         return self.regions[-1]
 
     def _slot(self, region: Region, version: Version) -> Slot:
@@ -84,10 +84,9 @@ class Staging:
         return region.slots[-1]
 
     def _find_sources(self, step: int) -> list[list[Slot | None]]:
-        host = self.host_of(step)
         landed: dict[int, list[Slot | None]] = {}
         for message in filter(self.crosses, self.flow.received(step)):
-            region = self.incoming[message] = self.region(host)
+            region = self.incoming[message] = self.region(step)
             landed[message] = [self._slot(region, v) for v in self.proof.results[self.flow.sender[message]]]
         return [
             landed[message] if message in landed else [self._slot_of.get(version) for version in versions]
@@ -105,11 +104,11 @@ class Staging:
             self.relays.add(step)
             results = only
             if self.flow.sent(step):
-                self.outgoing[step] = self.region(self.host_of(step))
+                self.outgoing[step] = self.region(step)
         else:
             needed = [bool(self.flow.sent(step)) or version in self._read for version in versions]
             if self.flow.sent(step) or any(needed):
-                self.outgoing[step] = self.region(self.host_of(step))
+                self.outgoing[step] = self.region(step)
             results = [self._slot(self.outgoing[step], v) if need else None for v, need in zip(versions, needed)]
         self.results[step] = results
         self._slot_of.update(zip(versions, results))

@@ -1,45 +1,64 @@
 """A lowered schedule: one rank's steps, for any count and operation."""
 
-from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ringcoll.kernels.layouts.packed import rows_at
+from ringcoll.kernels.layouts.packed import pack, rows_at
 from ringcoll.kernels.layouts.table import LANE, Lane, StepRow, Table, Transfer, Wait
-from ringcoll.schedule import Schedule, Span
-from ringcoll.schedule.model import Grid
 from ringcoll.schedule.pipeline import MOST_SLICES
+
+if TYPE_CHECKING:
+    from ringcoll.schedule import Schedule
 
 MAX_FRAMES = MOST_SLICES
 
 
-@dataclass(frozen=True, eq=False)
+class Heading(NamedTuple):
+    """What the runtime needs to know of a schedule. `fingerprint` is equal on ranks that would run the same one."""
+
+    name: str
+    collective: str
+    size: int
+    fingerprint: int
+
+
+def heading_of(schedule: "Schedule") -> Heading:
+    cells = schedule.grid.cells
+
+    def plain(operands: tuple[Any, ...]) -> tuple[object, ...]:
+        return tuple(operand if isinstance(operand, tuple) else (cells[operand],) for operand in operands)
+
+    programs = (tuple((plain(s.reads), plain(s.writes), s.lane) for s in steps) for steps in schedule.programs)
+    return Heading(schedule.name, schedule.collective, schedule.size, hash((tuple(schedule.grid.cuts), *programs)))
+
+
+class DirectTable(NamedTuple):
+    """A schedule whose every message is one whole block, from its sender's input to its receiver's output.
+
+    `targets[r]` are the ranks that rank r sends to, in the schedule's order. With `multicast`, all get the same block.
+    """
+
+    heading: Heading
+    targets: list[list[int]]
+    multicast: bool
+
+
 class StepTable:
     """`numbers[row]` is a step's place in the rank's program. `mean_message` is a share of a slice.
 
     `widest` is the most operands that a move can have, as a lent source may be a target too.
     """
 
-    schedule: Schedule
-    rank: int
-    record: Table
-    numbers: list[int]
-    mean_message: float
-    widest: int
-
-    @property
-    def grid(self) -> Grid:
-        return self.schedule.grid
+    def __init__(
+        self, heading: Heading, fields: dict[str, int | bytes], numbers: list[int], mean_message: float, widest: int
+    ) -> None:
+        self.heading, self.numbers, self.mean_message, self.widest = heading, numbers, mean_message, widest
+        self._fields = fields
 
     @cached_property
-    def fingerprint(self) -> int:
-        """Equal on ranks that would run the same schedule."""
-        cells = self.grid.cells
-
-        def plain(operands: tuple[object, ...]) -> tuple[object, ...]:
-            return tuple((cells[operand],) if isinstance(operand, Span) else operand for operand in operands)
-
-        programs = (tuple((plain(s.reads), plain(s.writes), s.lane) for s in steps) for steps in self.schedule.programs)
-        return hash((tuple(self.grid.cuts), tuple(programs)))
+    def record(self) -> Table:
+        """It holds addresses, so a table can be pickled only until this is first used."""
+        return pack(Table, **vars(self).pop("_fields"))
 
     def current_waits(self, cursors: list[int]) -> list[Wait]:
         """What the next step of each lane waits for, in the slice that has these cursors."""

@@ -36,7 +36,7 @@ class Service:
         topology, tuning = agreed_topology(team, settings), agreed_tuning(team, settings)
         self.engine = engine = Engine(team, settings.shared, settings.trace)
         self.dispatcher = Dispatcher(
-            engine, selector_for(engine, topology, tuning), None, settings.algorithm, complaint
+            engine, selector_for(engine, topology, tuning, settings.reproducible), None, settings.algorithm, complaint
         )
         self.is_local = not engine.state.mpi.remote
         self.has_requests = self.is_local and all(member.has_threads for member in team.members)

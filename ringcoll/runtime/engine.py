@@ -22,7 +22,6 @@ from ringcoll.runtime.plans import Prepared, prepared_at
 from ringcoll.runtime.signature import Signature
 from ringcoll.runtime.team.meeting import pause
 from ringcoll.runtime.team.members import Team
-from ringcoll.runtime.trace import Trace
 
 _SPINS = 2000  # about 50 us: longer than a peer's slice takes, and short if the peer has lost its core
 _YIELD_NS = 20_000_000  # a sleeper wakes late, so sleep only once the wait dwarfs that
@@ -48,7 +47,11 @@ class Engine:
         self.bytes_to = (ctypes.c_int64 * team.size).from_address(self.state.bytes_to)
         self.watch = Watch(team, self.memory, self._wire, self.state)
         self.background = Background(self.state)
-        self.trace = Trace(trace, team, self.state) if trace else None
+        self.trace = None
+        if trace:
+            from ringcoll.runtime.trace import Trace
+
+            self.trace = Trace(trace, team, self.state)
         lifetime.register(self)
 
     def _initial_state(self) -> State:
@@ -70,7 +73,7 @@ class Engine:
             cold_bytes=int(min(team.cache_bytes() * _ARRAYS_SHARE, sys.maxsize // 2)),
             waiting=Waiting(
                 spins=0 if crowded else _SPINS // 10 if self._remote else _SPINS,
-                yield_ns=_THROTTLED_YIELD_NS if crowded and own.quota_cores < len(own.cpus) else _YIELD_NS,
+                yield_ns=_THROTTLED_YIELD_NS if crowded and own.quota.cores < len(own.cpus) else _YIELD_NS,
                 poll_ns=int(_POLL_NS * max(team.crowding[team.rank], 1)),
             ),
             mpi=self._wire.link,

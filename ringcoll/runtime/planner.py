@@ -1,86 +1,56 @@
 """Answers compiled code that has no plan for a call, with one that serves a whole range of sizes."""
 
 import math
+from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ringcoll.algorithms.catalogue import Choice, applicable, schedule_for
-from ringcoll.compiler import compile_direct, compile_schedule
-from ringcoll.compiler.direct import DirectTable
-from ringcoll.compiler.lowering import Crossing
-from ringcoll.compiler.table import MAX_FRAMES, StepTable
+from ringcoll.algorithms.catalogue import Choice, applicable
+from ringcoll.compiler.table import MAX_FRAMES, Heading
 from ringcoll.errors import ScheduleError
 from ringcoll.kernels.layouts.call import CALLS, COUNTS, ENDLESS, KNOWN, RAGGED, Call, Element
 from ringcoll.kernels.layouts.index import Index
 from ringcoll.kernels.layouts.shared import CONTROL_TAG
 from ringcoll.kernels.operations import ALL_OPERATIONS, HALVES
 from ringcoll.kernels.python.callables import object_at
-from ringcoll.runtime.emulation import Emulation
 from ringcoll.runtime.engine import Engine
 from ringcoll.runtime.folds import fold_fields, identity_of
 from ringcoll.runtime.plans import Fields, Prepared, StreamPlan, TablePlan
 from ringcoll.runtime.signature import WITH_COUNTS, Signature, type_label
+from ringcoll.runtime.tables import Place, Recipe, schedule_of, table_for
 from ringcoll.schedule import Schedule
 from ringcoll.schedule.collectives import COLLECTIVES, Spot
 from ringcoll.selection import Decision, Selector, rules
-from ringcoll.topology import Topology
+
+if TYPE_CHECKING:
+    from ringcoll.runtime.emulation import Emulation
 
 _PLANS, _TABLES = 2048, 128
 _WIDEST_UNIT_BYTES = 16  # data that is only moved may be cut anywhere but inside a number whose bytes are swapped
 
 
-class _Place:
-    """A rank's place in a fabric. Communicators in which it has an equal one share their tables."""
-
-    def __init__(self, topology: Topology, hosts: list[int], rank: int) -> None:
-        self.topology, self.hosts, self.rank = topology, hosts, rank
-        fabric = topology.kind, topology.links, topology.domains, topology.ring, topology.order, topology.ports
-        self._key = *fabric, topology.spec, tuple(hosts), rank
-        self._hash = hash(self._key)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Place) and self._key == other._key
-
-
-class _Recipe(NamedTuple):
-    algorithm: Choice
-    collective: str
-    root: int
-    chunks: int | None = None
-    widens: bool = False
-    signals: bool = True
-    crossing: Crossing | None = None
-    direct: bool = False
-
-
-def _compile(place: _Place, recipe: _Recipe) -> StepTable | DirectTable | None:
-    """Every schedule is proved here before it runs, built-in or not."""
-    schedule = schedule_for(recipe.algorithm, recipe.collective, place.topology, recipe.root, recipe.chunks)
-    if recipe.direct:
-        return compile_direct(schedule)
-    table = compile_schedule(
-        schedule, place.hosts, place.rank, widens=recipe.widens, signals=recipe.signals, crossing=recipe.crossing
-    )
-    if table.record.tag_count * MAX_FRAMES > CONTROL_TAG:
-        raise ScheduleError(f"{table.schedule.name}: two ranks exchange more messages than MPI has tags for")
+def _checked_table(place: Place, recipe: Recipe) -> Any:
+    table = table_for(place, recipe)
+    if not recipe.direct and table.record.tag_count * MAX_FRAMES > CONTROL_TAG:
+        raise ScheduleError(f"{table.heading.name}: two ranks exchange more messages than MPI has tags for")
     return table
 
 
-_shared_tables = lru_cache(_TABLES)(_compile)
+_shared_tables, _schedules = lru_cache(_TABLES)(_checked_table), lru_cache(4)(schedule_of)
 
 
 class Planner:
     """`preferred` replaces "auto" in the collectives that it implements."""
 
-    def __init__(self, engine: Engine, selector: Selector, emulation: Emulation | None, preferred: str) -> None:
+    def __init__(self, engine: Engine, selector: Selector, emulation: "Emulation | None", preferred: str) -> None:
         self._engine, self._selector, self._emulation, self._preferred = engine, selector, emulation, preferred
-        self._place = _Place(selector.topology, engine.memory.hosts, engine.team.rank)
-        self._own_tables = lru_cache(_TABLES)(_compile)  # of users' schedules, and on emulated links
+        topology = selector.topology
+        if selector.reproducible:  # so that the algorithms which fold along the ring qualify
+            topology = replace(topology, ring=tuple(range(topology.size)))
+        self._place = Place(topology, engine.memory.hosts, engine.team.rank)
+        self._own_tables = lru_cache(_TABLES)(_checked_table)  # of users' schedules, and on emulated links
         self._plans = Index()
         engine.state.plans = self._plans.address
 
@@ -107,9 +77,8 @@ class Planner:
         prepared = (self._ragged if call.lengths == RAGGED else self._known)(call, collective, algorithm)
         return self._plans.add(prepared.record, prepared, given)
 
-    def _table(self, recipe: _Recipe) -> Any:
-        is_shared = isinstance(recipe.algorithm, str) and not recipe.crossing
-        return (_shared_tables if is_shared else self._own_tables)(self._place, recipe)
+    def _table(self, recipe: Recipe) -> Any:
+        return (_shared_tables if recipe.is_shared else self._own_tables)(self._place, recipe)
 
     def _common(self, call: Call, collective: str, sizes: range, signals: bool) -> Fields:
         team = self._engine.team
@@ -122,7 +91,7 @@ class Planner:
             "lending_bytes": rules.LENDING_BYTES,
         }
 
-    def _pulling_bytes(self, schedule: Schedule) -> int:
+    def _pulling_bytes(self, schedule: Heading) -> int:
         """Only `direct` is known to forward nothing that it has pulled."""
         may_pull = self._engine.team.can_pull and schedule.name == "direct" and not self._emulation
         return rules.pulling_bytes(schedule.collective, self._selector.shape) if may_pull else ENDLESS
@@ -135,36 +104,46 @@ class Planner:
             algorithm = "auto" if fans_out else "direct"  # a network should not carry one block many times
         if algorithm != "auto":
             choice = algorithm.algorithm if isinstance(algorithm, Decision) else algorithm
-            table = self._table(_Recipe(choice, collective, call.root, direct=True))
+            table = self._table(Recipe(choice, collective, call.root, direct=True))
         fields = self._common(call, collective, range(ENDLESS), signals=False)
         if table is None or self._emulation:
             return Prepared(_signature(call, "", 0), **fields)
         fields["most_slice_bytes"] = rules.ring_bytes(shape)
-        fields["pulling_bytes"] = self._pulling_bytes(table.schedule)
-        signature = _signature(call, table.schedule.name, 0)
+        fields["pulling_bytes"] = self._pulling_bytes(table.heading)
+        signature = _signature(call, table.heading.name, 0)
         return StreamPlan(table, self._engine.team.rank, self._engine.memory, signature, fields)
 
     def _known(self, call: Call, collective: str, algorithm: Choice | Decision) -> Prepared:
         emulation = None if call.name == COUNTS else self._emulation  # a census is no part of the emulated call
         sizes, selector, dtype = range(ENDLESS), self._selector, _dtype_of(call)
+        reduces = COLLECTIVES[collective].reduces and CALLS[call.name] in COLLECTIVES  # a barrier has no bits
+        in_rank_order = selector.reproducible and reduces and not COLLECTIVES[collective].prefix
+        in_rank_order &= algorithm != "auto" or dtype.kind not in "biu"  # integers are the same in any order
         if call.name == COUNTS:
             algorithm, sizes = rules.rung(rules.ladder_for(collective, selector.shape), call.size)
+        elif algorithm == "auto" and in_rank_order:
+            algorithm, sizes = rules.rung(rules.ladder_in_rank_order(collective, selector.shape), call.size)
         elif algorithm == "auto":
             algorithm, sizes = selector.choose(collective, call.size, call.root, bool(self._engine.state.heap))
         choice, chunks, slice_bytes = algorithm if isinstance(algorithm, Decision) else (algorithm, None, None)
         widens, signals = dtype.name in HALVES and COLLECTIVES[collective].reduces, not call.runs_ahead
         crossing = emulation.crossing if emulation else None
-        table = self._table(_Recipe(choice, collective, call.root, chunks, widens, signals, crossing))
+        in_rounds = selector.shape.has_many_cores
+        recipe = Recipe(choice, collective, call.root, chunks, widens, signals, in_rounds, in_rank_order, crossing)
+        table = self._table(recipe)
         if emulation:
-            slicing, sizes = selector.paced_slicing(table.schedule, call.size), range(call.size, call.size + 1)
+            slicing, sizes = (
+                selector.paced_slicing(_schedules(self._place, recipe), call.size),
+                range(call.size, call.size + 1),
+            )
         else:
-            slicing = selector.slicing(table.schedule, slice_bytes)
+            slicing = selector.slicing(collective, table.heading.name, slice_bytes)
         fields = self._common(call, collective, sizes, signals) | self._folding(call, collective, dtype)
-        fields["pulling_bytes"] = self._pulling_bytes(table.schedule)
+        fields["pulling_bytes"] = self._pulling_bytes(table.heading)
         if emulation:
             fields["lending_bytes"] = ENDLESS
             fields["pace_bytes"] = emulation.pace_bytes(table.mean_message) if slicing.window > 1 else 0
-        signature = _signature(call, table.schedule.name, table.fingerprint)
+        signature = _signature(call, table.heading.name, table.heading.fingerprint)
         return TablePlan(table, slicing, self._engine.memory, signature, fields)
 
     def _folding(self, call: Call, collective: str, dtype: np.dtype) -> Fields:

@@ -5,8 +5,7 @@ import hashlib
 import weakref
 from itertools import accumulate
 
-from ringcoll.compiler.direct import DirectTable
-from ringcoll.compiler.table import MAX_FRAMES, StepTable
+from ringcoll.compiler.table import MAX_FRAMES, DirectTable, StepTable
 from ringcoll.kernels.layouts.packed import blank, pack, rows, rows_at, words_at
 from ringcoll.kernels.layouts.plan import Argument, Courier, Extent, Plan, RegionRow, Request, Stream
 from ringcoll.kernels.layouts.shared import CACHE_LINE_BYTES, LINE_BYTES, Header
@@ -54,7 +53,7 @@ class TablePlan(Prepared):
     def __init__(
         self, table: StepTable, slicing: Slicing, memory: HostMemory, signature: Signature, fields: Fields
     ) -> None:
-        self.table, steps, size = table, table.record, table.schedule.size
+        self.table, steps, size = table, table.record, table.heading.size
         super().__init__(
             signature,
             table=ctypes.addressof(steps),
@@ -65,6 +64,7 @@ class TablePlan(Prepared):
             lane_window=slicing.lane_window,
             small=memory.pool(SMALL),
             large=memory.pool(split_large(slicing.window) if slicing.lane_window else LARGE),
+            stays_near=memory.spans_nodes,
             cursors=blank(ctypes.c_int64, MAX_FRAMES * steps.lane_count),
             arguments=blank(Argument, 2 * table.widest),  # a move on a strided array keeps a second list
             extents=blank(Extent, steps.chunk_count * (size if steps.transposes else 1)),
@@ -123,7 +123,7 @@ class StreamPlan(Prepared):
             send_count=len(sends),
             receives=rows(courier(source, rank) for source in sources),
             receive_count=len(sources),
-            mutual=table.schedule.collective in ("all_to_all", "all_gather"),
+            mutual=table.heading.collective in ("all_to_all", "all_gather"),
             small_start=sum(sizes) + turn * shares[0],
             small_bytes=shares[0],
             large_start=sum(sizes) + turn * shares[1],

@@ -2,14 +2,14 @@
 
 It proves that the steps are well formed and free of races, that they all finish, that each output
 holds each contribution once, and that all ranks compute it by the same expression, so the same bits.
-In a scan the expression must be the left-to-right fold in rank order.
+In a scan, and wherever that is asked for, the expression must be the left-to-right fold in rank order.
 """
 
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
-from ringcoll.errors import ScheduleError, name_ranks
+from ringcoll.errors import FoldOrderError, ScheduleError, name_ranks
 from ringcoll.schedule import Peer, Schedule, Span
 from ringcoll.schedule.collectives import Spot
 from ringcoll.schedule.dataflow import NONE, Dataflow
@@ -48,7 +48,7 @@ class Proof:
         return folded > 1 and (self.flow.grid.collective.prefix or folded < self.flow.schedule.size)
 
 
-def prove(schedule: Schedule) -> Proof:
+def prove(schedule: Schedule, in_rank_order: bool = False) -> Proof:
     """Verify a schedule. Raises `ScheduleError` with the rank, step and chunk at fault."""
     flow = Dataflow(schedule)
     with bulk_allocation():
@@ -58,7 +58,7 @@ def prove(schedule: Schedule) -> Proof:
         run = _SymbolicRun(flow)
         for step in order:
             run.fire(step)
-        return Proof(flow, order, run.operands, run.results, run.check_outputs())
+        return Proof(flow, order, run.operands, run.results, run.check_outputs(in_rank_order))
 
 
 def _check_races(flow: Dataflow, rank: int) -> None:
@@ -168,11 +168,11 @@ class _SymbolicRun:
     def _expression(self, left: int, right: int) -> int:
         return self.expressions.setdefault((left, right), len(self.expressions))
 
-    def check_outputs(self) -> list[dict[int, Version]]:
+    def check_outputs(self, in_rank_order: bool) -> list[dict[int, Version]]:
         outputs: list[dict[int, Version]] = [{} for _ in self.memory]
         collective = self.grid.collective
         first: dict[int, tuple[int, int]] = {}
-        left_folds = self._left_folds() if collective.prefix else []
+        left_folds = self._left_folds() if collective.reduces else []
         for rank, output in enumerate(outputs):
             for chunk in range(self.grid.chunks):
                 if not collective.ends(self._spot(rank, chunk)):
@@ -183,6 +183,9 @@ class _SymbolicRun:
                 if collective.prefix and expression != left_folds[ranks.bit_length() - 1]:
                     problem = f"is not the left-to-right fold of {_members(ranks)}, in rank order"
                     raise self.flow.error(output[chunk].step, problem, chunk)
+                if collective.reduces and in_rank_order and expression != left_folds[ranks.bit_length() - 1]:
+                    problem = "is not the left-to-right fold in rank order, which reproducible=True needs; use auto"
+                    raise FoldOrderError(*self.flow.error(output[chunk].step, problem, chunk).args)
                 if collective.reduces and not collective.prefix and expression != agreed:
                     problem = f"is reduced in another order than on rank {other}, so their bits can differ"
                     raise self.flow.error(output[chunk].step, problem, chunk)

@@ -1,29 +1,55 @@
 """What `auto` runs on real hosts when there is no tuning table.
 
-Each constant names a cause. Its value was measured on two cores, so other machines may gain from tuning.
+Each switch point names a cause, and follows from the machine where it can. The factors were measured on two cores of
+two processors, so other machines may gain from tuning. The rules for many cores rest on counts of steps and of
+polled lines.
 """
 
 import math
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ringcoll.schedule.collectives import COLLECTIVES
 
+ALGORITHMS = ("one_shot", "direct", "ring", "star", "chain", "tree", "halving", "hierarchical", "butterfly", "ordered")
 KIB = 1 << 10
 LENDING_BYTES = 32 * KIB  # from here, reading a shared array in place saves more than a last wait costs
 _PULLING_BYTES = 128 * KIB  # and from here a saved copy also outweighs a system call, and pinning its pages
-_ONE_SHOT_BYTES = 32 * KIB  # all ranks' inputs together: while they fit the first cache, one wait beats fewer bytes
-_WAIT_BYTES = 16 * KIB  # what a core folds in the time that a crowded rank needs to get its turn
+_HOP_BYTES = 16 * KIB  # what a core folds while a chunk makes one more hop, with its flag and its cache misses
 _MESSAGE_BYTES = 16 * KIB  # what a network carries in the time that one more message costs
-_CORE_SLICE_BYTES = 128 * KIB  # a slice stays in a core's own cache from its first pass to its last
-_SHARED_SLICE_BYTES = 1024 * KIB  # ranks that take turns lose that cache anyway, so fewer turns count for more
+_SHARED_SLICE_BYTES = 1024 * KIB  # ranks that take turns lose their core's cache anyway, so fewer turns count for more
+_MOST_POLLED = 4  # ranks with a core each, up to which all may poll each other
 
 
-class Shape(NamedTuple):
+class Machine(NamedTuple):
+    """`turn_bytes` is what a core copies in the time of a context switch.
+
+    `caches_per_host` counts the last caches or NUMA nodes that a host's ranks are bound to.
+    """
+
+    first_cache_bytes: int = 32 * KIB
+    second_cache_bytes: int = 1024 * KIB
+    turn_bytes: int = 32 * KIB
+    caches_per_host: int = 1
+
+    @property
+    def slice_bytes(self) -> int:
+        """It stays in a core's own cache from its first pass to its last. A smaller one costs too many steps."""
+        return min(max(self.second_cache_bytes // 8, 128 * KIB), 256 * KIB)
+
+
+@dataclass(frozen=True)
+class Shape:
     """`hosts` counts the separate memories that the ranks have. `crowding` is the most ranks that a core has."""
 
     ranks: int
     hosts: int
     crowding: float
+    machine: Machine = field(default=Machine(), compare=False)
+
+    @property
+    def has_many_cores(self) -> bool:
+        return self.crowding <= 1 and self.ranks > _MOST_POLLED * self.hosts
 
 
 class Decision(NamedTuple):
@@ -62,30 +88,54 @@ def ladder_for(collective: str, shape: Shape, shared_arrays: bool = False) -> La
     if collective in ("gather", "scatter"):
         return [(0, Decision("direct"))]
     if COLLECTIVES[collective].prefix:
-        few = _ONE_SHOT_BYTES if shape.hosts == 1 else _MESSAGE_BYTES
+        few = shape.machine.first_cache_bytes if shape.hosts == 1 else _MESSAGE_BYTES
         return [(0, Decision("direct")), (few // shape.ranks + 1, Decision("ring"))][: 1 if shape.ranks <= 2 else 2]
     if shape.hosts > 1:
         return [(first, Decision(name)) for first, name in _between_hosts(collective, shape)]
-    return _in_one_memory(collective, shape) + [(LENDING_BYTES, Decision("direct"))] * shared_arrays
+    if shape.has_many_cores:
+        ladder = [(first, Decision(name)) for first, name in _on_many_cores(collective, shape)]
+    else:
+        ladder = _on_few_cores(collective, shape)
+    return ladder + [(LENDING_BYTES, Decision("direct"))] * shared_arrays
 
 
-def _in_one_memory(collective: str, shape: Shape) -> Ladder:
+def _one_shot_bytes(shape: Shape) -> int:
+    """Up to here, every rank folding every input costs less than a second wait: a turn on the core, or a hop."""
+    machine = shape.machine
+    return (3 * machine.turn_bytes // 2 - 1 if shape.crowding > 1 else machine.first_cache_bytes // 3) // shape.ranks
+
+
+def _on_few_cores(collective: str, shape: Shape) -> Ladder:
     """Passing one slot from rank to rank saves a pass over the data, and costs a wait for each hop."""
-    ranks, cores = shape.ranks, math.ceil(shape.ranks / shape.crowding)
-    hop_bytes = 4 * _WAIT_BYTES if shape.crowding > 1 else _WAIT_BYTES
+    ranks, cores, turn = shape.ranks, math.ceil(shape.ranks / shape.crowding), shape.machine.turn_bytes
+    hop_bytes = max(turn, 4 * _HOP_BYTES) if shape.crowding > 1 else _HOP_BYTES
     ladder = [(0, Decision("direct"))]
     if collective in ("all_reduce", "reduce_scatter", "reduce"):
         ladder.append((hop_bytes * (4 if collective == "reduce" else ranks), Decision("ring")))
     if collective != "all_reduce":
         return ladder
-    if shape.crowding > 1 and 2 * cores <= ranks:
-        ladder = [
-            (0, Decision("star")),
-            (2 * _WAIT_BYTES + 1, Decision("chain", max(cores, math.isqrt(ranks)))),
-            (8 * _WAIT_BYTES + 1, Decision("chain", cores)),
-        ]
-    others = [(max(first, _ONE_SHOT_BYTES // ranks + 1), decision) for first, decision in ladder]
+    if shape.crowding > 1:
+        chains = [(0, Decision("star")), (_HOP_BYTES + 1, Decision("chain", max(cores, math.isqrt(ranks))))]
+        if shape.crowding >= 4:  # a ring's hops would each wait for a turn
+            ladder = [*chains, (8 * _HOP_BYTES + 1, Decision("chain", cores))]
+        else:
+            ladder = [*chains, (_HOP_BYTES * ranks + 1, Decision("direct")), *ladder[1:]]
+    others = [(max(first, _one_shot_bytes(shape) + 1), decision) for first, decision in ladder]
     return [(0, Decision("one_shot")), *(others if ranks > 1 else [])]
+
+
+def _on_many_cores(collective: str, shape: Shape) -> list[tuple[int, str]]:
+    """No step polls every rank's line or folds for all. Large buffers cross between caches as little as they can."""
+    is_nested = shape.machine.caches_per_host > 1 and collective not in ("reduce", "reduce_scatter")
+    large = "hierarchical" if is_nested else "ring"  # in those two, one step would fold a whole cache's ranks
+    if collective == "all_to_all":  # each pair has a block, and polls a line of its own
+        return [(0, "direct")]
+    if collective == "broadcast":
+        return [(0, "direct")] + [(_HOP_BYTES, large)] * (large != "ring")
+    if collective == "reduce":
+        return [(0, "tree"), (_HOP_BYTES * shape.ranks, large)]
+    small = [(0, "butterfly"), (shape.machine.first_cache_bytes // 8 + 1, "halving")]
+    return [*(small if collective == "all_reduce" else [(0, "halving")]), (_HOP_BYTES * shape.ranks, large)]
 
 
 def _between_hosts(collective: str, shape: Shape) -> list[tuple[int, str]]:
@@ -96,21 +146,33 @@ def _between_hosts(collective: str, shape: Shape) -> list[tuple[int, str]]:
     few_hops = "tree" if collective in ("broadcast", "reduce") else "halving"
     ladder = [(0, "hierarchical")] if grouped else [(0, few_hops), (_MESSAGE_BYTES * shape.ranks, "ring")]
     if collective == "all_reduce" and (grouped or shape.ranks <= 4):
-        return [(0, "star" if grouped else "one_shot"), *((max(first, _MESSAGE_BYTES + 1), n) for first, n in ladder)]
+        small = "butterfly" if shape.has_many_cores or shape.hosts > 8 else "star" if grouped else "one_shot"
+        return [(0, small), *((max(first, _MESSAGE_BYTES + 1), name) for first, name in ladder)]
     return ladder
+
+
+def ladder_in_rank_order(collective: str, shape: Shape) -> Ladder:
+    """For reproducible reductions, on a ring in rank order. One chain sends the least between hosts."""
+    ladder = [(0, Decision("ordered"))]
+    if collective != "all_reduce":
+        return ladder
+    if shape.hosts > 1 or shape.crowding >= 4:
+        ladder.append((_HOP_BYTES * shape.ranks, Decision("chain", 1)))
+    few = _one_shot_bytes(shape) if shape.hosts == 1 and not shape.has_many_cores else 0
+    return [(0, Decision("one_shot")), *((max(first, few + 1), decision) for first, decision in ladder)]
 
 
 def slice_rule(collective: str, algorithm: str, shape: Shape) -> SliceRule:
     """How much of the whole buffer goes through a schedule at a time."""
     if algorithm == "chain":
-        return SliceRule(_CORE_SLICE_BYTES, _SHARED_SLICE_BYTES, 4)  # enough to keep its hops busy
+        return SliceRule(shape.machine.slice_bytes, _SHARED_SLICE_BYTES, 4)  # enough to keep its hops busy
     if shape.crowding > 1 or shape.hosts > 1:
         return SliceRule(_SHARED_SLICE_BYTES, _SHARED_SLICE_BYTES)
     if collective == "broadcast":  # the others are idle until the root has copied the first slice
-        return SliceRule(2 * _WAIT_BYTES, 2 * _CORE_SLICE_BYTES, 8)
+        return SliceRule(2 * _HOP_BYTES, 2 * shape.machine.slice_bytes, 8)
     # A ring or an owner comes back to the lines that it began with. Other schedules gain more from fewer steps.
-    returns = algorithm in ("ring", "direct") and collective not in ("all_gather", "all_to_all")
-    size = max(_CORE_SLICE_BYTES * (1 if returns else 2), _WAIT_BYTES * shape.ranks)
+    returns = algorithm in ("ring", "direct", "ordered") and collective not in ("all_gather", "all_to_all")
+    size = max(shape.machine.slice_bytes * (1 if returns else 2), _HOP_BYTES * shape.ranks)
     return SliceRule(size, size)
 
 
@@ -127,7 +189,7 @@ def pulling_bytes(collective: str, shape: Shape) -> int:
 
 def ring_bytes(shape: Shape) -> int:
     """The most staging that one block of a stream takes. Ranks that take turns must get far in each."""
-    return 1 << 40 if shape.crowding > 1 else 4 * _CORE_SLICE_BYTES
+    return 1 << 40 if shape.crowding > 1 else 4 * shape.machine.slice_bytes
 
 
 def window(shape: Shape) -> int:

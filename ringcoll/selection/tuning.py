@@ -2,7 +2,6 @@
 
 import json
 import math
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,8 +21,7 @@ class Row(NamedTuple):
     decision: Decision
 
 
-@dataclass(frozen=True)
-class Tuning:
+class Tuning(NamedTuple):
     shape: Shape
     processor: str
     rows: tuple[Row, ...]
@@ -33,6 +31,12 @@ class Tuning:
         measured = {row.bytes: row.decision for row in reversed(self.rows) if row.collective == collective}
         sizes = sorted(measured)
         return [(math.isqrt(below * size) + bool(below), measured[size]) for below, size in zip([0, *sizes], sizes)]
+
+
+def processor_name() -> str:
+    from ringcoll.kernels.target import processor  # which loads LLVM
+
+    return processor()[0]
 
 
 def describe(shape: Shape, processor: str) -> str:

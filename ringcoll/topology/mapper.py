@@ -104,3 +104,19 @@ def _best_fit(hosts: list[list[int]], room: int) -> list[int]:
             chosen.append(index)
             total -= len(hosts[index])
     return chosen[::-1]
+
+
+def nest(topology: Topology, seats: Sequence[tuple[int | None, ...]]) -> Topology:
+    """Add levels of domains inside the hosts. `seats[r]` has rank r's at each level, or None if it may move.
+
+    A level is left out where it divides no domain, or where some rank has no seat.
+    """
+    domains = list(topology.domains)
+    for level in zip(*seats):
+        inner = [(*domain, seat) for domain, seat in zip(domains, level)]
+        if None not in level and len(set(domains)) < len(set(inner)) < len(inner):
+            domains = inner
+    ring = tuple(sorted(topology.ring, key=domains.__getitem__))
+    return (
+        replace(topology, domains=tuple(domains), ring=ring) if len(domains[0]) > len(topology.domains[0]) else topology
+    )

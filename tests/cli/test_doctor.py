@@ -6,6 +6,7 @@ from launch import open_mpi_python, run
 
 from ringcoll.cli import doctor
 from ringcoll.kernels import cache
+from ringcoll.runtime.team.cores import Quota
 
 
 def findings(python=sys.executable, **variables):
@@ -36,7 +37,7 @@ def test_no_mpi(tmp_path):
 
 
 def test_a_quota_below_the_mask(monkeypatch):
-    monkeypatch.setattr(doctor, "quota_cores", lambda: 0.5)
+    monkeypatch.setattr(doctor, "find_quota", lambda: Quota(0.5))
     assert doctor._cores().status == "warning"
 
 

@@ -8,7 +8,7 @@ from compiler.random_schedules import random_algorithm
 
 from ringcoll import ScheduleError
 from ringcoll.algorithms.catalogue import applicable, schedule_for
-from ringcoll.compiler import compile_schedule
+from ringcoll.compiler.passes import compile_schedule
 from ringcoll.kernels.layouts.packed import rows_at, words_at
 from ringcoll.kernels.layouts.table import FLAG, LANE, MESSAGE, NO_REQUEST, Lane, SlotRow, StepRow, Transfer, Wait
 from ringcoll.schedule import Peer, Span
@@ -27,7 +27,7 @@ class Rank:
     """One rank's table, as lists."""
 
     def __init__(self, schedule, hosts, rank, widens=False):
-        self.table = compile_schedule(schedule, hosts, rank, widens=widens)
+        (self.table,) = compile_schedule(schedule, hosts, [rank], widens=widens)
         self.rank, self.host, record = rank, hosts[rank], self.table.record
         steps = rows_at(StepRow, record.steps, 0, record.step_count)
         self.lanes = rows_at(Lane, record.lanes, 0, record.lane_count)
@@ -56,7 +56,7 @@ def assert_meet(sender, receiver):
     sends = [send for send in sender.sends if send.peer == receiver.rank]
     flags = [wait.index for wait in receiver.waits if wait.kind == FLAG and wait.peer == sender.rank]
     receives = [receive for receive in receiver.receives if receive.peer == sender.rank]
-    assert sender.table.fingerprint == receiver.table.fingerprint
+    assert sender.table.heading.fingerprint == receiver.table.heading.fingerprint
     if sender.host == receiver.host:
         assert sender.regions == receiver.regions
         assert sorted(send.region for send in sends) == sorted(flags)
@@ -164,8 +164,8 @@ def test_a_rank_and_its_farthest_peers_among_hosts_of_eight(name, collective, ho
 def test_fingerprints_tell_schedules_apart():
     topology = parse_spec("switch:5")
     algorithms = ["ring", "ibing", "tree", "direct", *(random_algorithm("all_reduce", seed) for seed in range(4))]
-    tables = [compile_schedule(schedule_for(each, "all_reduce", topology), [0] * 5, 0) for each in algorithms]
-    assert len({table.fingerprint for table in tables}) == len(algorithms)
+    tables = [compile_schedule(schedule_for(each, "all_reduce", topology), [0] * 5, [0])[0] for each in algorithms]
+    assert len({table.heading.fingerprint for table in tables}) == len(algorithms)
 
 
 def test_a_schedule_that_is_wrong_on_another_rank_gets_no_table():
@@ -176,4 +176,4 @@ def test_a_schedule_that_is_wrong_on_another_rank_gets_no_table():
             program.step([data, *group.others()], [data])
 
     with pytest.raises(ScheduleError, match=r"rank 1.* without the input of rank 0"):
-        compile_schedule(schedule_for(forgets_to_answer, "all_reduce", parse_spec("switch:2")), [0, 0], 0)
+        compile_schedule(schedule_for(forgets_to_answer, "all_reduce", parse_spec("switch:2")), [0, 0], [0])

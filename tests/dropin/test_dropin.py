@@ -1,10 +1,13 @@
 """The mpi4py drop-in, and whole programs under `ringcoll.run`."""
 
 import json
+import shutil
 import sys
 
 import pytest
 from launch import ROOT, mpirun, on_ranks, open_mpi_python, pytest_arguments, run, succeeded
+
+from ringcoll.kernels import cache, store
 
 RUN = ("-m", "ringcoll.run")
 
@@ -180,8 +183,11 @@ late = Late()
 """
 
 
-def test_the_first_call_may_come_in_a_destructor(script):
-    done = mpirun(2, *RUN, "--summary", script(FIRST_CALL_LAST), seconds=60)
+def test_the_first_call_may_come_in_a_destructor_and_find_no_table(script, tmp_path):
+    cache.kernels()
+    (tmp_path / "ringcoll").mkdir(mode=0o700)
+    shutil.copy(next(store.folders()) / cache.file_name(), tmp_path / "ringcoll")
+    done = mpirun(2, *RUN, "--summary", script(FIRST_CALL_LAST), seconds=60, NUMBA_CACHE_DIR=tmp_path)
     assert succeeded(done) == "2.0 [1, 1]\n" * 2 and "4 calls accelerated" in done.stderr
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from launch import ROOT, mpirun, run, succeeded
 
-from ringcoll.kernels import cache
+from ringcoll.kernels import cache, store
 
 SUM = "import numpy, ringcoll; assert ringcoll.Communicator(timeout=5).all_reduce(numpy.ones(1)) == {}"
 USERS_SWITCHES = {
@@ -33,15 +33,14 @@ def test_ranks_compile_a_damaged_cache_once_whatever_numbas_switches_and_no_dead
 
 
 def test_a_cache_that_cannot_be_written_or_trusted_gives_way_to_the_temporary_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "_compile", lambda: b"code")
     (tmp_path / "file").touch()
     (tmp_path / "open" / "ringcoll").mkdir(parents=True)
     (tmp_path / "open" / "ringcoll").chmod(0o777)
     for name in ("file", "open"):
         monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / name))
         monkeypatch.setattr("tempfile.tempdir", str(tmp_path / f"temporary-{name}"))
-        assert cache._object_code() == b"code"
-        assert [cache.read(path) for path in tmp_path.glob(f"temporary-{name}/*/*.o")] == [b"code"]
+        assert store.fetch("kernels.o", lambda: b"code") == b"code"
+        assert [store.read(path) for path in tmp_path.glob(f"temporary-{name}/*/*.o")] == [b"code"]
 
 
 def name_with_path(folder):

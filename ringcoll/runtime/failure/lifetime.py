@@ -13,6 +13,7 @@ from types import TracebackType
 from typing import Any, Protocol
 
 from ringcoll.errors import RingcollError, notice
+from ringcoll.runtime import tables
 from ringcoll.runtime.failure import forks, shutdown
 from ringcoll.runtime.failure.reports import Mail
 from ringcoll.runtime.team import origin
@@ -149,6 +150,7 @@ def _at_exit() -> None:
         close_quietly(engine, "exited")
     for engine in _lasting:
         engine.quiesce()
+    tables.load_compiler()  # a destructor's call may need a new table, and by then Python imports nothing
     shutdown.after_all_destructors(_close_all)
 
 

@@ -55,6 +55,19 @@ class HostMemory:
         fair = _MESSAGES_BYTES // (2 * team.size) & -LINE_BYTES
         self.message_bytes = min(max(fair, _LEAST_MESSAGE_BYTES), _MOST_MESSAGE_BYTES)
         self._messages: mmap.mmap | None = None
+        self.spans_nodes = len({team.members[rank].seat.node for rank in self.ranks} - {None}) > 1
+        if self.spans_nodes:
+            self._touch_own_shares(self.ranks.index(team.rank))
+        if any(member.seat.node for member in team.members):  # which all hosts see alike
+            team.share(None)  # so that no rank writes a frame before its pages are placed
+
+    def _touch_own_shares(self, place: int) -> None:
+        """Linux puts a page on the NUMA node of the first rank that writes it."""
+        for size in (SMALL, LARGE):
+            pool = self.pool(size)
+            for frame in range(size.frames):
+                share = pool.frames + frame * pool.frame_bytes + place * size.bytes_per_rank
+                ctypes.memset(share, 0, size.bytes_per_rank)
 
     def desk_offset(self, rank: int) -> int:
         return LINE_BYTES + self.ranks.index(rank) * DESK_BYTES

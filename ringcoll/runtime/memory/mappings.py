@@ -3,7 +3,6 @@
 import ctypes
 import mmap
 import os
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -29,6 +28,8 @@ def anonymous_file(size: int) -> Offer:
 
 def named_file(size: int) -> Offer:
     """Its pages are reserved now, as running out later would be a SIGBUS."""
+    import tempfile
+
     descriptor, path = tempfile.mkstemp(prefix="ringcoll-", dir="/dev/shm")
     try:
         os.posix_fallocate(descriptor, 0, size)

@@ -1,18 +1,18 @@
 """The ranks of a communicator, and where they run."""
 
 import os
-import secrets
-import socket
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ringcoll.errors import MismatchError, disagreement, name_ranks
-from ringcoll.runtime.team.cores import cache_share_bytes, quota_cores
+from ringcoll.kernels.cache import kernels
+from ringcoll.runtime.team.cores import Cache, Quota, Seat, cache_share_bytes, find_caches, find_quota, find_seat
 from ringcoll.runtime.team.meeting import Meeting
-from ringcoll.runtime.team.pulling import Mark, can_pull, own_mark
+from ringcoll.runtime.team.pulling import Mark, can_pull, own_mark, random_word
+from ringcoll.selection.rules import Machine
 
 # A launcher's count of its ranks on this host. It sees the ranks outside a sub-communicator too.
 _NEIGHBOURS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "LOCAL_WORLD_SIZE")
@@ -27,14 +27,17 @@ class Member(NamedTuple):
     pid: int
     pid_space: str
     cpus: frozenset[int]
-    quota_cores: float
+    quota: Quota
     neighbours: int
     has_threads: bool  # any of its threads may send messages
     mark: Mark
+    caches: tuple[Cache, ...]
+    seat: Seat
+    turn_bytes: int
 
 
 def describe_self(has_threads: bool = False) -> Member:
-    host = machine = socket.gethostname()
+    host = machine = os.uname().nodename
     pid_space = ""
     with suppress(OSError):
         machine = Path("/proc/sys/kernel/random/boot_id").read_text()
@@ -42,16 +45,20 @@ def describe_self(has_threads: bool = False) -> Member:
             pid_space = machine + os.readlink("/proc/self/ns/pid")
     neighbours = max(int(text) if (text := os.environ.get(name, "")).isdigit() else 1 for name in _NEIGHBOURS)
     cpus = frozenset(os.sched_getaffinity(0))
+    caches = find_caches(min(cpus))
     return Member(
         host,
         machine,
         os.getpid(),
         pid_space,
         cpus,
-        quota_cores(),
+        find_quota(),
         neighbours,
         has_threads,
         own_mark(),
+        caches,
+        find_seat(cpus, caches),
+        kernels().turn_bytes,
     )
 
 
@@ -77,11 +84,13 @@ def _ranks_per_core(near: list[Member]) -> float:
         ranks = max(ranks, near[0].neighbours)
     masks = {member.cpus for member in near}
     confined = max(sum(member.cpus <= mask for member in near) / len(mask) for mask in masks)
-    return max(confined, ranks / min(len(cpus), near[0].quota_cores))
+    limited = Counter(member.quota for member in near)
+    if len(limited) == 1:  # the launcher's other ranks are in that group too
+        limited[near[0].quota] = ranks
+    return max(confined, ranks / len(cpus), *(count / quota.cores for quota, count in limited.items()))
 
 
-@dataclass(frozen=True)
-class Team:
+class Team(NamedTuple):
     """`crowding[r]` is the ranks a core on rank r's machine. `token` is random, and the same on all ranks."""
 
     meeting: Meeting
@@ -96,7 +105,7 @@ class Team:
     def gather(cls, meeting: Meeting, timeout: float) -> "Team":
         """Collective. The wait allows for another host that is still compiling."""
         own = describe_self(meeting.has_threads)
-        members, tokens = zip(*meeting.share((own, secrets.randbits(63)), timeout + _COMPILE_SECONDS))
+        members, tokens = zip(*meeting.share((own, random_word()), timeout + _COMPILE_SECONDS))
         machines = {member.machine for member in members}
         crowding = {name: _ranks_per_core([m for m in members if m.machine == name]) for name in machines}
         mates = [member for member in members if (member.host, member.machine) == (own.host, own.machine)]
@@ -120,7 +129,15 @@ class Team:
     def cache_bytes(self) -> float:
         """This rank's share of the last cache, which the team's other ranks on its machine fill too."""
         near = self.near
-        return cache_share_bytes(_cpus_of(near), len(near))
+        return cache_share_bytes(self.members[self.rank].caches, _cpus_of(near), len(near))
+
+    def machine(self) -> Machine:
+        """The least of each figure over the ranks, so all have the same."""
+        usual, sizes = Machine(), [[cache.size for cache in member.caches[:2]] for member in self.members]
+        first, second = map(min, zip(*(each if len(each) == 2 else usual[:2] for each in sizes)))
+        seats = len({(member.host, member.seat) for member in self.members if None not in member.seat})
+        turn_bytes = min(member.turn_bytes for member in self.members)
+        return Machine(first, second, turn_bytes, max(seats // len(set(self.hosts)), 1))
 
     def dead_ranks(self) -> list[int]:
         """The ranks whose processes this one can see to be gone."""

@@ -3,7 +3,6 @@
 import ctypes
 import os
 import pickle
-import socket
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -121,7 +120,7 @@ def wait(request: MPI.Request, seconds: float) -> None:
     start, patience = time.monotonic(), warning_seconds(seconds)
     if _finishes(request, start, patience):
         return
-    who = f"rank {MPI.COMM_WORLD.rank} of {MPI.COMM_WORLD.size} in COMM_WORLD (host {socket.gethostname()})"
+    who = f"rank {MPI.COMM_WORLD.rank} of {MPI.COMM_WORLD.size} in COMM_WORLD (host {os.uname().nodename})"
     notice(f"warning: {who} has spent {patience:g} s in Communicator(); ranks that print no such line are missing")
     if not _finishes(request, start, seconds):
         raise CollectiveTimeout(

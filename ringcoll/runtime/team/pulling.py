@@ -1,11 +1,17 @@
 """Finds out whether this process may have the kernel copy from another's memory. Containers and Yama may deny it."""
 
 import ctypes
-import secrets
+import os
 from typing import NamedTuple
 
 _libc = ctypes.CDLL(None)
-_mark = ctypes.c_int64(secrets.randbits(63))
+
+
+def random_word() -> int:
+    return int.from_bytes(os.urandom(8)) >> 1
+
+
+_mark = ctypes.c_int64(random_word())
 
 
 class Mark(NamedTuple):

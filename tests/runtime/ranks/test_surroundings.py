@@ -5,13 +5,16 @@ import gc
 import os
 import time
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 from mpi4py import MPI
+from oracle import assert_equal, input_and_result, inputs
 
 import ringcoll
+from ringcoll.runtime.team.cores import Quota, Seat
 
 pytestmark = pytest.mark.mpi(min_size=2)
 WORLD = MPI.COMM_WORLD
@@ -103,7 +106,7 @@ def test_two_ranks_pinned_to_one_core_of_many(monkeypatch):
 
 def test_a_quota_of_one_core_among_many(transport, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
-    monkeypatch.setattr("ringcoll.runtime.team.members.quota_cores", lambda: 1.0)
+    monkeypatch.setattr("ringcoll.runtime.team.members.find_quota", lambda: Quota(1.0))
     with ringcoll.Communicator(timeout=30) as comm:
         assert_takes_turns(comm)
         assert comm._engine.state.waiting.yield_ns <= 1_000_000  # yielding would spend the quota
@@ -146,3 +149,18 @@ def test_a_plan_keeps_its_dropped_communicator_open(transport):
     planned = ringcoll.Communicator(timeout=30).plan("all_reduce", x)
     holdings()
     assert planned()[0] == WORLD.size
+
+
+def test_a_described_machine_of_two_sockets_with_a_core_for_each_rank(monkeypatch):
+    """The schedules and the layout of staging are that machine's. Waiting still suits the real one."""
+    seat = Seat(WORLD.rank % 2, WORLD.rank % 2)
+    monkeypatch.setattr("ringcoll.runtime.team.members.find_seat", lambda *_: seat)
+    monkeypatch.setattr("ringcoll.selection.rules.Shape.has_many_cores", True)
+    with ringcoll.Communicator(timeout=60) as comm:
+        assert comm.stats()["machine"]["caches_per_host"] == 2
+        ran = set()
+        for count, collective in product((1, 3001, 200_003), ("all_reduce", "reduce_scatter", "broadcast")):
+            own, expected = input_and_result(collective, inputs(comm.size, count * comm.size), comm.rank)
+            assert_equal(getattr(comm, collective)(own), expected)
+            ran.add(comm.stats()["algorithm"])
+        assert ran >= {"butterfly", "halving", "hierarchical"}

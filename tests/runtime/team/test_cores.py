@@ -2,7 +2,8 @@ import math
 
 import pytest
 
-from ringcoll.runtime.team.cores import cache_share_bytes, quota_cores
+from ringcoll.runtime.team.cores import Quota, Seat, cache_share_bytes, find_caches, find_quota, find_seat
+from ringcoll.runtime.team.members import Member, _ranks_per_core
 
 
 @pytest.mark.parametrize(
@@ -18,19 +19,44 @@ def test_quota(tmp_path, membership, files, cores):
     for name, text in {"cgroup": membership, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert quota_cores(tmp_path, tmp_path / "cgroup") == cores
+    assert find_quota(tmp_path, tmp_path / "cgroup").cores == cores
+
+
+@pytest.mark.parametrize(
+    ("groups", "crowding"),
+    [([1, 2, 3, 4], 0.5), ([1, 1, 2, 2], 1), ([1, 1, 1, 1], 2), ([1, 1, 1, 2], 1.5)],
+    ids=["a pod each", "two pods", "one pod", "one crowded pod"],
+)
+def test_a_quota_counts_only_the_ranks_of_its_own_group(groups, crowding):
+    blank = Member(*[None] * len(Member._fields))._replace(cpus=frozenset(range(64)), neighbours=1)
+    assert _ranks_per_core([blank._replace(quota=Quota(2.0, (0, group))) for group in groups]) == crowding
+
+
+@pytest.fixture
+def cpu_folder(tmp_path):
+    """Processor 1, of eight that share a last cache, on a NUMA node of sixteen."""
+    caches = [("48K", "Data", 0x2), ("32K", "Instruction", 0x2), ("32768K", "Unified", 0xFF)]
+    for index, (size, kind, sharers) in enumerate(caches):
+        folder = tmp_path / "cpu1" / "cache" / f"index{index}"
+        folder.mkdir(parents=True)
+        for name, text in {"size": size, "type": kind, "shared_cpu_map": f"00000000,{sharers:08x}"}.items():
+            (folder / name).write_text(text + "\n")
+    (tmp_path / "cpu1" / "node3").mkdir()
+    (tmp_path / "cpu1" / "node3" / "cpumap").write_text("00000000,0000ffff\n")
+    return tmp_path
 
 
 @pytest.mark.parametrize(
     ("cpus", "ranks", "share_mib"),
     [(range(8), 1, 32), (range(8), 4, 8), (range(64), 64, 4), (range(64), 4, 32), (range(2), 16, 2)],
 )
-def test_cache_share(tmp_path, monkeypatch, cpus, ranks, share_mib):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: {1})
-    assert cache_share_bytes(frozenset(cpus), ranks, tmp_path) == math.inf
-    for index, (size, sharers) in enumerate([("48K", "00000000,00000002"), ("32768K", "00000000,000000ff")]):
-        folder = tmp_path / "cpu1" / "cache" / f"index{index}"
-        folder.mkdir(parents=True)
-        (folder / "size").write_text(size + "\n")
-        (folder / "shared_cpu_map").write_text(sharers + "\n")
-    assert cache_share_bytes(frozenset(cpus), ranks, tmp_path) == share_mib << 20
+def test_cache_share(cpu_folder, cpus, ranks, share_mib):
+    assert cache_share_bytes(find_caches(0, cpu_folder), frozenset(cpus), ranks) == math.inf
+    assert cache_share_bytes(find_caches(1, cpu_folder), frozenset(cpus), ranks) == share_mib << 20
+
+
+@pytest.mark.parametrize(("last", "seat"), [(1, Seat(3, 0)), (7, Seat(3, 0)), (15, Seat(3, None)), (16, Seat())])
+def test_a_rank_has_a_seat_only_where_it_cannot_leave(cpu_folder, last, seat):
+    caches = find_caches(1, cpu_folder)
+    assert [cache.size >> 10 for cache in caches] == [48, 32768]
+    assert find_seat(frozenset(range(1, last + 1)), caches, cpu_folder) == seat

@@ -1,0 +1,90 @@
+"""Turns an object file into running code.
+
+LLVM can do that, but loading LLVM takes as long as starting MPI. On x86-64 its code needs only one kind of relocation,
+a whole address, so the build lays it out as an image that a rank can map by itself.
+"""
+
+import ctypes
+import mmap
+import os
+import struct
+from collections.abc import Callable
+from typing import Any
+
+_HEADER, _SECTION, _SYMBOL, _RELOCATION = map(struct.Struct, ("<40xQ12xH", "<IIQQQQIIQQ", "<IBBHQQ", "<QIIq"))
+_ADDRESS = struct.Struct("<Q")
+_PROGRAM, _SYMBOLS, _RELOCATIONS, _ZEROS = 1, 2, 4, 8  # kinds of section
+_WRITTEN, _LOADED = 1, 2  # their flags
+_WHOLE_ADDRESS = 1  # R_X86_64_64
+_IS_MAPPED = os.uname().machine == "x86_64"
+
+
+def lay_out(code: bytes) -> Any:
+    """What `load` takes: the memory, where its written part starts, the addresses to fill in, and the symbols."""
+    if not _IS_MAPPED:
+        return code
+    first, count = _HEADER.unpack_from(code)
+    sections = [_SECTION.unpack_from(code, first + index * _SECTION.size) for index in range(count)]
+    bodies = [bytes(size) if kind == _ZEROS else code[at : at + size] for _, kind, _, _, at, size, *_ in sections]
+    memory, starts, written_from = bytearray(), {}, 0
+    for is_written in (0, _WRITTEN):
+        memory += bytes(-len(memory) % mmap.PAGESIZE)
+        written_from = len(memory)
+        for index, (_, kind, flags, *_, alignment, _) in enumerate(sections):
+            if kind in (_PROGRAM, _ZEROS) and flags & _LOADED and flags & _WRITTEN == is_written:
+                memory += bytes(-len(memory) % max(alignment, 64))
+                starts[index] = len(memory)
+                memory += bodies[index]
+    table = next(index for index, section in enumerate(sections) if section[1] == _SYMBOLS)
+    names = bodies[sections[table][6]]
+    symbols = [
+        (
+            names[name : names.index(0, name)].decode(),
+            starts[section] + value if section in starts else None,
+            scope >> 4,
+        )
+        for name, scope, _, section, value, _ in _SYMBOL.iter_unpack(bodies[table])
+    ]
+    fills: dict[str, list[tuple[int, int]]] = {}  # by the library's symbol, or by "" for the image's own start
+    for (_, kind, _, _, _, _, _, target, _, _), body in zip(sections, bodies):
+        for at, way, symbol, addend in _RELOCATION.iter_unpack(
+            body if kind == _RELOCATIONS and target in starts else b""
+        ):
+            name, own, _ = symbols[symbol]
+            if way != _WHOLE_ADDRESS:
+                raise ValueError(f"LLVM refers to {name} by a relocation of type {way}, which ringcoll cannot load")
+            fills.setdefault(name if own is None else "", []).append((starts[target] + at, (own or 0) + addend))
+    return (
+        bytes(memory),
+        written_from,
+        fills,
+        {name: at for name, at, is_public in symbols if is_public and at is not None},
+    )
+
+
+def _load_with_llvm(code: bytes) -> Callable[[str], int]:
+    import llvmlite.binding as llvm
+
+    from ringcoll.kernels.target import target_machine
+
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine()[0])
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine.get_function_address
+
+
+def load(image: Any) -> Callable[[str], int]:
+    """Returns the function that finds a symbol. The code stays for as long as the process."""
+    if not _IS_MAPPED:
+        return _load_with_llvm(image)
+    content, written_from, fills, symbols = image
+    memory, library = mmap.mmap(-1, len(content), mmap.MAP_PRIVATE), ctypes.CDLL(None, use_errno=True)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))
+    memory[:], start = content, ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    for name, places in fills.items():
+        base = ctypes.addressof(ctypes.c_char.in_dll(library, name)) if name else start
+        for at, addend in places:
+            _ADDRESS.pack_into(memory, at, base + addend)
+    if library.mprotect(ctypes.c_void_p(start), ctypes.c_size_t(written_from), mmap.PROT_READ | mmap.PROT_EXEC):
+        raise OSError(ctypes.get_errno(), "this system forbids running code that was compiled at run time")
+    return lambda symbol: start + symbols[symbol]

@@ -1,0 +1,100 @@
+"""Files that one process of a machine makes, and that all its ranks and later jobs then read."""
+
+import fcntl
+import hashlib
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+_CHECKSUM_BYTES = 32
+_POLL_SECONDS = 0.01
+
+
+def folders() -> Iterator[Path]:
+    """Where the files may be, in order. A read-only home still leaves the temporary folder."""
+    for variable in ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME"):
+        if os.environ.get(variable):
+            yield Path(os.environ[variable], "ringcoll")
+            break
+    else:
+        with suppress(RuntimeError):  # the user may have no home
+            yield Path.home() / ".cache" / "ringcoll"
+    import tempfile
+
+    with suppress(OSError):
+        yield Path(tempfile.gettempdir(), f"ringcoll-{os.getuid()}")
+    yield Path("/dev/shm", f"ringcoll-{os.getuid()}")
+
+
+def digest_of(sources: Iterable[Path], *others: object) -> str:
+    """It changes with any Python file in these folders, and with the text of the others."""
+    digest = hashlib.sha256(repr(others).encode())
+    for source in sources:
+        for folder, inner, names in os.walk(source):
+            inner[:] = sorted(set(inner) - {"__pycache__"})
+            for name in sorted(name for name in names if name.endswith(".py")):
+                with open(f"{folder}/{name}", "rb", buffering=0) as file:
+                    digest.update(file.read())
+    return digest.hexdigest()[:24]
+
+
+def is_trusted(folder: Path) -> bool:
+    """The files are run as code, so a folder that a stranger could have filled is passed over."""
+    status = folder.stat()
+    return {status.st_uid, folder.lstat().st_uid} <= {0, os.getuid()} and not status.st_mode & 0o002
+
+
+def read(path: Path) -> bytes | None:
+    """What a file holds, or None if it is absent or damaged."""
+    try:
+        content = path.read_bytes() if is_trusted(path.parent) else b""
+    except OSError:
+        return None
+    body = content[_CHECKSUM_BYTES:]
+    return body if hashlib.sha256(body).digest() == content[:_CHECKSUM_BYTES] else None
+
+
+def _make_into(path: Path, make: Callable[[], bytes], patience: float) -> bytes:
+    with open(path.with_suffix(".lock"), "w") as lock:
+        deadline = time.monotonic() + patience
+        while (body := read(path)) is None and time.monotonic() < deadline:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                time.sleep(_POLL_SECONDS)
+        if (body := body or read(path)) is None:
+            body = make()
+            draft = path.with_suffix(f".{os.urandom(8).hex()}")
+            with suppress(OSError):  # a full disk costs another making, not the run
+                draft.write_bytes(hashlib.sha256(body).digest() + body)
+                draft.replace(path)
+            draft.unlink(missing_ok=True)
+        return body
+
+
+def fetch(name: str, make: Callable[[], bytes], patience: float = math.inf) -> bytes:
+    """One process makes the file. The others wait for it, but not for longer than `patience` seconds."""
+    for folder in folders():
+        if body := read(folder / name):
+            return body
+        with suppress(OSError):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if is_trusted(folder):
+                return _make_into(folder / name, make, patience)
+    return make()
+
+
+def prune(pattern: str, most_files: int, most_bytes: int) -> None:
+    """Remove the oldest of the files with such names, and their locks, until the rest are within these limits."""
+    for folder in folders():
+        with suppress(OSError):
+            files = sorted(((path.stat(), path) for path in folder.glob(pattern)), key=lambda f: -f[0].st_mtime)
+            for index, (status, path) in enumerate(files if is_trusted(folder) else ()):
+                most_bytes -= status.st_size
+                if index >= most_files or most_bytes < 0:
+                    path.unlink()
+                    path.with_suffix(".lock").unlink(missing_ok=True)
