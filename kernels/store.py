@@ -22,10 +22,7 @@ def folders() -> Iterator[Path]:
     else:
         with suppress(RuntimeError):  # the user may have no home
             yield Path.home() / ".cache" / "ringcoll"
-    import tempfile
-
-    with suppress(OSError):
-        yield Path(tempfile.gettempdir(), f"ringcoll-{os.getuid()}")
+    yield Path(os.environ.get("TMPDIR") or "/tmp", f"ringcoll-{os.getuid()}")
     yield Path("/dev/shm", f"ringcoll-{os.getuid()}")
 
 

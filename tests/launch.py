@@ -116,3 +116,9 @@ def on_ranks(ranks, *names, sample=1, seconds=300, **options):
     arguments = pytest_arguments(*names, sample=sample)
     done = mpirun(ranks, *arguments, seconds=seconds, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1, **options)
     assert succeeded(done).count(" passed") == ranks
+
+
+def pretend_host(monkeypatch, name):
+    """Have this rank say that it is on another host."""
+    system, _, *rest = os.uname()
+    monkeypatch.setattr("os.uname", lambda: os.uname_result((system, name, *rest)))

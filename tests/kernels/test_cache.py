@@ -38,7 +38,7 @@ def test_a_cache_that_cannot_be_written_or_trusted_gives_way_to_the_temporary_fo
     (tmp_path / "open" / "ringcoll").chmod(0o777)
     for name in ("file", "open"):
         monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / name))
-        monkeypatch.setattr("tempfile.tempdir", str(tmp_path / f"temporary-{name}"))
+        monkeypatch.setenv("TMPDIR", str(tmp_path / f"temporary-{name}"))
         assert store.fetch("kernels.o", lambda: b"code") == b"code"
         assert [store.read(path) for path in tmp_path.glob(f"temporary-{name}/*/*.o")] == [b"code"]
 

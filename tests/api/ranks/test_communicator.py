@@ -3,6 +3,7 @@ import time
 import numpy as np
 import pytest
 from api.ranks.matrix import algorithms, every_algorithm
+from launch import pretend_host
 from mpi4py import MPI
 from oracle import assert_equal, inputs, reduced
 
@@ -54,8 +55,9 @@ def test_hierarchy_on_unequal_domains(transport, everyones):
 def test_shared_memory_and_mpi_in_one_schedule(monkeypatch, algorithm, host_of):
     rank, size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
     monkeypatch.setenv("RINGCOLL_TRANSPORT", "auto")
-    monkeypatch.setattr("socket.gethostname", lambda: f"node{host_of(rank)}")
+    pretend_host(monkeypatch, f"node{host_of(rank)}")
     with ringcoll.Communicator() as comm:
+        assert comm.stats()["machine"]["hosts"] > 1
         for count, dtype in ((5, np.int64), (100_003, np.float16)):
             arrays = inputs(size, count, dtype)
             assert_equal(comm.all_reduce(arrays[rank].copy(), algorithm=algorithm), reduced(arrays))

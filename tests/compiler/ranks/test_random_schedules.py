@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 from compiler.random_schedules import random_algorithm
+from launch import pretend_host
 from mpi4py import MPI
 from oracle import assert_equal, input_and_result, inputs, method_of
 
@@ -58,7 +59,7 @@ def test_on_shared_arrays(collective):
 @pytest.mark.mpi(min_size=3)
 @every_collective
 def test_on_two_hosts(collective, monkeypatch):
-    monkeypatch.setattr("socket.gethostname", lambda: f"node{MPI.COMM_WORLD.rank % 2}")
+    pretend_host(monkeypatch, f"node{MPI.COMM_WORLD.rank % 2}")
     with ringcoll.Communicator(timeout=100) as comm:
         assert comm.stats()["machine"]["hosts"] == 2
         for seed in range(200, 200 + SEEDS):

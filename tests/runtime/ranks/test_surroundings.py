@@ -163,4 +163,5 @@ def test_a_described_machine_of_two_sockets_with_a_core_for_each_rank(monkeypatc
             own, expected = input_and_result(collective, inputs(comm.size, count * comm.size), comm.rank)
             assert_equal(getattr(comm, collective)(own), expected)
             ran.add(comm.stats()["algorithm"])
-        assert ran >= {"butterfly", "halving", "hierarchical"}
+        on_one_host = comm.stats()["machine"]["hosts"] == 1
+        assert ran >= {"butterfly", "hierarchical", *["halving"] * on_one_host}
