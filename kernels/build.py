@@ -1,4 +1,4 @@
-"""Compiles the executor and every kernel to one image, on standard output.
+"""Compiles one image, on standard output: "kernels" has the executor and every fold, and "graphs" that folder.
 
 This runs in a process of its own, so ranks never pay for importing Numba.
 """
@@ -8,6 +8,7 @@ import gc
 import marshal
 import platform
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -20,6 +21,7 @@ from ringcoll.kernels.codegen import fold, libraries
 from ringcoll.kernels.codegen.machine import INLINED, INT, OPTIONS, WORD
 from ringcoll.kernels.dropin import methods, requests
 from ringcoll.kernels.executor import messages
+from ringcoll.kernels.graphs import events, routing, trees
 from ringcoll.kernels.layouts.python import METHODS, Method
 from ringcoll.kernels.operations import KERNELS
 from ringcoll.kernels.python import entries
@@ -31,6 +33,7 @@ ENTRIES = (
     requests.request_method, requests.prune_requests, requests.succeed,
     messages.poll_request, messages.probe_nothing,
 )  # fmt: skip
+GRAPH_ENTRIES = (routing.spread, events.begin, events.advance, trees.regrow)
 
 
 def _optimise(module: Any, machine: Any) -> None:
@@ -46,11 +49,11 @@ def _source(machine: Any) -> Any:
     return source
 
 
-def _entries(machine: Any) -> Any:
+def _entries(machine: Any, entries: Sequence[Any]) -> Any:
     """Numba's code for the entries, each under its own name and with a C signature. All else is private."""
     source, modules = _source(machine), []
     libraries.keep_apart()
-    for entry in ENTRIES:
+    for entry in entries:
         signature = (types.int64,) * entry.__code__.co_argcount
         function = njit(**OPTIONS)(entry)
         function.compile(signature)
@@ -68,7 +71,7 @@ def _entries(machine: Any) -> Any:
     for module in modules:
         linked.link_in(module)
     libraries.link_into(linked)
-    public = {entry.__name__ for entry in ENTRIES}
+    public = {entry.__name__ for entry in entries}
     for symbol in (*linked.functions, *linked.global_variables):
         if not symbol.is_declaration:
             symbol.linkage = "external" if symbol.name in public or symbol.name.endswith("_record") else "internal"
@@ -102,17 +105,19 @@ def kernels(machine: Any, symbols: list[str], features: str) -> Any:
     return module
 
 
-def main() -> None:
+def main(part: str) -> None:
     gc.disable()  # the process is short, and makes millions of objects
     machine, features = target_machine()
-    module = _entries(machine)
-    module.link_in(_methods(machine))
-    module.link_in(kernels(machine, KERNELS, features))
+    module = _entries(machine, GRAPH_ENTRIES if part == "graphs" else ENTRIES)
+    if part == "kernels":
+        module.link_in(_methods(machine))
+        module.link_in(kernels(machine, KERNELS, features))
     for function in module.functions:
         if function.is_declaration and function.name.lower().startswith(("numba", "nrt")):
             sys.exit(f"the compiled code calls {function.name}, which exists only where Numba is loaded")
-    sys.stdout.buffer.write(MARK + marshal.dumps((image.lay_out(machine.emit_object(module)), rates.turn_bytes()), 4))
+    code = image.lay_out(machine.emit_object(module))
+    sys.stdout.buffer.write(MARK + marshal.dumps(code if part == "graphs" else (code, rates.turn_bytes()), 4))
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

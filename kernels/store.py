@@ -4,13 +4,19 @@ import fcntl
 import hashlib
 import math
 import os
+import pickle
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 _CHECKSUM_BYTES = 32
 _POLL_SECONDS = 0.01
+_MOST_FILES, _MOST_BYTES = 2000, 256 << 20  # of each kind of result
+
+Result = TypeVar("Result")
 
 
 def folders() -> Iterator[Path]:
@@ -26,12 +32,12 @@ def folders() -> Iterator[Path]:
     yield Path("/dev/shm", f"ringcoll-{os.getuid()}")
 
 
-def digest_of(sources: Iterable[Path], *others: object) -> str:
-    """It changes with any Python file in these folders, and with the text of the others."""
+def digest_of(sources: Iterable[Path], *others: object, but: str = "") -> str:
+    """It changes with any Python file in these folders, `but` those of an inner one, and with the others' text."""
     digest = hashlib.sha256(repr(others).encode())
     for source in sources:
         for folder, inner, names in os.walk(source):
-            inner[:] = sorted(set(inner) - {"__pycache__"})
+            inner[:] = sorted(set(inner) - {"__pycache__", but})
             for name in sorted(name for name in names if name.endswith(".py")):
                 with open(f"{folder}/{name}", "rb", buffering=0) as file:
                     digest.update(file.read())
@@ -85,7 +91,7 @@ def fetch(name: str, make: Callable[[], bytes], patience: float = math.inf) -> b
     return make()
 
 
-def prune(pattern: str, most_files: int, most_bytes: int) -> None:
+def _prune(pattern: str, most_files: int, most_bytes: int) -> None:
     """Remove the oldest of the files with such names, and their locks, until the rest are within these limits."""
     for folder in folders():
         with suppress(OSError):
@@ -95,3 +101,19 @@ def prune(pattern: str, most_files: int, most_bytes: int) -> None:
                 if index >= most_files or most_bytes < 0:
                     path.unlink()
                     path.with_suffix(".lock").unlink(missing_ok=True)
+
+
+@cache
+def _version(packages: tuple[str, ...]) -> str:
+    return digest_of(Path(__file__).parent.parent / package for package in packages)
+
+
+def remember(kind: str, packages: tuple[str, ...], key: object, work: Callable[[], Result], patience: float) -> Result:
+    """The result of some work, which depends only on the text of `key` and on the source of these packages."""
+
+    def make() -> bytes:
+        result = pickle.dumps(work())
+        _prune(f"{kind}-*.pickle", _MOST_FILES, _MOST_BYTES - len(result))
+        return result
+
+    return pickle.loads(fetch(f"{kind}-{digest_of((), _version(packages), key)}.pickle", make, patience))

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from ringcoll.communicator import Communicator
     from ringcoll.dropin import accelerate
     from ringcoll.formats import load_schedule, save_schedule
+    from ringcoll.selection.predictions import predict
+    from ringcoll.topology.loading import load_topology
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,6 +36,8 @@ __all__ = [
     "TopologyError",
     "accelerate",
     "load_schedule",
+    "load_topology",
+    "predict",
     "save_schedule",
 ]
 
@@ -42,6 +46,8 @@ _LAZY = {
     "Handle": "ringcoll.api.handle",
     "accelerate": "ringcoll.dropin",
     "load_schedule": "ringcoll.formats",
+    "load_topology": "ringcoll.topology.loading",
+    "predict": "ringcoll.selection.predictions",
     "save_schedule": "ringcoll.formats",
 }
 

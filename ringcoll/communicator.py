@@ -1,7 +1,6 @@
 """The communicator: ringcoll's collectives on a group of ranks."""
 
 import operator
-import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
@@ -19,6 +18,7 @@ from ringcoll.api.dispatch import Dispatcher
 from ringcoll.api.interpreter import PLAN_ONLY
 from ringcoll.api.settings import DEFAULT_TIMEOUT, Settings, read_settings
 from ringcoll.errors import RingcollError, notice
+from ringcoll.kernels.cache import load_graphs
 from ringcoll.runtime.emulation import Clocks, Emulation
 from ringcoll.runtime.engine import Engine
 from ringcoll.runtime.failure import lifetime
@@ -26,6 +26,7 @@ from ringcoll.runtime.team.meeting import Meeting
 from ringcoll.runtime.team.members import Team
 from ringcoll.selection.tuning import Tuning, describe, processor_name
 from ringcoll.topology import Topology
+from ringcoll.topology.loading import Source
 from ringcoll.topology.mapper import restrict, without
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ _PLANNABLE = ("all_reduce", "reduce", "scan", "broadcast", *_MAKE_ARRAYS, "barri
 class Communicator(Collectives):
     """Collectives on the ranks of `mpi_comm`, by default `MPI.COMM_WORLD`. All of them must make it.
 
-    `topology` is a spec such as "hbd:4x4", or a TOML file; without one the hosts are discovered.
+    `topology` is a spec such as "hbd:4x4", a TOML file or a loaded fabric; without one the hosts are discovered.
     With `emulate`, data moves at the pace of that fabric's links. A call that makes no progress
     for `timeout` seconds raises `CollectiveTimeout`. With `reproducible`, every reduction is the
     left-to-right fold in rank order, whatever its size, hosts or transport.
@@ -52,7 +53,7 @@ class Communicator(Collectives):
         self,
         mpi_comm: "MPI.Intracomm | None" = None,
         *,
-        topology: str | os.PathLike[str] | None = None,
+        topology: Source | None = None,
         emulate: bool = False,
         timeout: float = DEFAULT_TIMEOUT,
         reproducible: bool = False,
@@ -71,6 +72,8 @@ class Communicator(Collectives):
 
     def _join(self, meeting: Meeting, settings: Settings) -> None:
         install()  # any compiling happens here, where no deadline runs
+        if settings.emulate or settings.topology != "host":
+            load_graphs()
         team = Team.gather(meeting, settings.timeout)
         try:
             fabric = agreed_topology(team, settings)

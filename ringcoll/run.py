@@ -7,6 +7,7 @@ import os
 import pkgutil
 import runpy
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, SourceFileLoader
@@ -17,6 +18,8 @@ from typing import Any
 from mpi4py.run import set_abort_status
 
 from ringcoll.errors import notice
+
+_GRACE_SECONDS = 0.5  # for ranks that are about to exit too, and still have output to write
 
 
 class _Importer:
@@ -67,6 +70,8 @@ class _Importer:
         if mpi and mpi.Is_initialized():
             notice(f"{'a rank' if mpi.Is_finalized() else f'rank {mpi.COMM_WORLD.rank}'} ends the job with {error!r}")
             set_abort_status(error)
+            if isinstance(error, SystemExit):
+                atexit.register(time.sleep, _GRACE_SECONDS)
             if self.has_started:
                 sys.modules["ringcoll.runtime.failure.lifetime"].note_uncaught(error)
         elif os.environ.get("PMI_SIZE", "1") != "1":  # MPICH's launcher ignores a rank that never started MPI

@@ -6,7 +6,7 @@ Times follow from when a step was due, not from when the host got round to it, s
 delays nothing else for good.
 
 A buffer too large for the staging memory goes in rounds. Each starts when all ranks have finished
-the one before and pays its share of the latency, so the rounds add up to one pass of whole chunks.
+the one before and pays its share of the latencies and gaps, so the rounds add up to one pass of whole chunks.
 """
 
 from typing import Any
@@ -105,13 +105,13 @@ def _book(state: Any, plan: Any, table: Any, number: int, step: Any, due: int) -
     size = payload_bytes(state, plan, table, number, step)
     for index in range(step.first_send, step.end_send):
         send = transfer_at(table.sends, index)
-        switching = send.switch_ns * plan.window // plan.binding.slices
         passed = due
         for position in range(send.first_hold, send.end_hold):
             hold = hold_at(table.holds, position)
-            duration = (switching + size * hold.fs_per_byte // _FS_PER_NS) * plan.binding.slowdown
+            fixed = hold.message_ns * plan.window // plan.binding.slices
+            duration = (fixed + size * hold.fs_per_byte // _FS_PER_NS) * plan.binding.slowdown
             passed = max(passed, _occupy(hold.clock, due, duration))
-            words(hold.counter)[0] += size
+            words(hold.counter)[0] += int(size * hold.share + 0.5)
         arrival = passed + send.latency_ns * plan.binding.slowdown * plan.window // plan.binding.slices
         header_at(header_of(plan, number, send.region), 0).note = arrival
 

@@ -1,19 +1,20 @@
 """C structures, written as annotations.
 
-A field is a 64-bit integer or another record. An integer named after a record, or in the plural, is an address.
+A field is a 64-bit integer, a double or another record.
+An integer named after a record, or in the plural, is an address.
 """
 
 import ctypes
 from typing import TYPE_CHECKING, Any, dataclass_transform
+
+_C_TYPES = {int: ctypes.c_int64, float: ctypes.c_double}
 
 
 class _FieldsFromAnnotations(type(ctypes.Structure)):  # type: ignore[misc]
     def __init__(cls, *arguments: Any) -> None:
         super().__init__(*arguments)
         if cls.__annotations__:
-            cls._fields_ = [
-                (name, ctypes.c_int64 if kind is int else kind) for name, kind in cls.__annotations__.items()
-            ]
+            cls._fields_ = [(name, _C_TYPES.get(kind, kind)) for name, kind in cls.__annotations__.items()]
 
 
 if TYPE_CHECKING:

@@ -49,6 +49,7 @@ class Waiting(Record):
     spins: int
     yield_ns: int
     poll_ns: int  # how long a wait on shared memory goes before it lets MPI progress
+    has_windows: int = 0  # a program may count on a barrier to have served the one-sided requests made before it
     idle_since_ns: int = 0
     is_wanted: int = 0  # a caller wants to take over from the background thread
 

@@ -10,6 +10,7 @@ LANE, FLAG, MESSAGE = range(3)
 # has already made, where the input was lent for the result.
 LENDS_NOTHING, LENDS_INPUT, LENDS_INPUT_IF_APART, LENDS_INPUT_FOR_RESULT, LENDS_OUTPUT, RECEIVES_IN_PLACE = range(6)
 NO_REQUEST = NO_REGION = -1
+MOST_SLICES = 32  # in flight at once
 
 
 class Lane(Record):
@@ -65,7 +66,6 @@ class Transfer(Record):
     first_hold: int = 0
     end_hold: int = 0
     latency_ns: int = 0
-    switch_ns: int = 0
 
 
 class Hold(Record):
@@ -73,6 +73,8 @@ class Hold(Record):
 
     clock: int  # the address of its busy-until time
     fs_per_byte: int
+    message_ns: int  # beyond the bytes' time
+    share: float  # of the message's bytes
     counter: int  # the address of the bytes that this rank has sent over it
 
 

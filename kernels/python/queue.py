@@ -151,7 +151,7 @@ def _work(state: Any, thread: int, waits: bool) -> bool:
         job.error = take_error()
     if outcome == BROKEN:
         _give_up(state, job.error)
-    if job.ticket & (_PROBE_EVERY - 1) == 0 and state.mpi.may_poll and not state.ended:
+    if (job.ticket & (_PROBE_EVERY - 1) == 0 or state.waiting.has_windows) and state.mpi.may_poll and not state.ended:
         saved = release_interpreter()
         has_notice(state)
         acquire_interpreter(saved)

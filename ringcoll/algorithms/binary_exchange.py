@@ -5,7 +5,7 @@ A reconstruction from InfiniteHBD, doi 10.1145/3718958.3750468.
 
 from ringcoll.schedule import Group, Peer, Program, Span, join
 from ringcoll.topology import Topology
-from ringcoll.topology.routes import SWITCHED
+from ringcoll.topology.graph import SWITCHED
 
 
 def unmet(collective: str, topology: Topology) -> str | None:

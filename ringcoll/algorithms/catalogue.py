@@ -1,16 +1,19 @@
 """The algorithms by name, with what each one implements and needs."""
 
+from collections.abc import Container
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import NamedTuple
 
 from ringcoll.schedule import Group, Program, Schedule, Span, join
 from ringcoll.schedule.collectives import COLLECTIVES
-from ringcoll.schedule.model import build
+from ringcoll.schedule.model import build, describe_call
 from ringcoll.schedule.program import Builder
+from ringcoll.schedule.repertoire import Repertoire
 from ringcoll.topology import Topology
 
-Choice = str | Builder | Schedule  # what `algorithm=` takes
+Choice = str | Builder | Schedule | Repertoire  # what `algorithm=` takes
 
 
 _REGISTERED = (
@@ -29,6 +32,8 @@ _REGISTERED = (
     "binary_exchange",
     "butterfly",
     "ordered",
+    "swing",
+    "treepack",
 )
 
 
@@ -68,13 +73,22 @@ def require(name: str, collective: str, topology: Topology) -> Algorithm:
 
 
 def schedule_for(
-    algorithm: Choice, collective: str, topology: Topology, root: int = 0, chunks: int | None = None
+    algorithm: Choice,
+    collective: str,
+    topology: Topology,
+    root: int = 0,
+    chunks: int | None = None,
+    only: Container[int] | None = None,
 ) -> Schedule:
     """The schedule that a built-in algorithm, or a user's function, writes for this topology."""
     if not 0 <= root < topology.size:
         raise ValueError(f"root must be a rank from 0 to {topology.size - 1}, not {root}")
+    if isinstance(algorithm, Repertoire):
+        raise TypeError(f"{algorithm.name} is a folder of schedules; name one of its files")
     if isinstance(algorithm, Schedule):
-        return _fitting(algorithm, collective, topology.size, root)
+        if algorithm.call != (wanted := describe_call(collective, topology.size, root)):
+            raise ValueError(f"the schedule {algorithm.name!r} is for {algorithm.call}, not for {wanted}")
+        return algorithm
     if isinstance(algorithm, str):
         entry = require(algorithm, collective, topology)
         builder, name, pipelined = (
@@ -87,24 +101,17 @@ def schedule_for(
         pipelined = bool(getattr(algorithm, "pipelined", False))
     if COLLECTIVES[collective].blocked:
         builder = _in_group_order(builder)
-    return build(builder, collective, topology, name=name, root=root, chunks=chunks, pipelined=pipelined)
-
-
-def _fitting(schedule: Schedule, collective: str, size: int, root: int) -> Schedule:
-    def describe(collective: str, size: int, root: int) -> str:
-        return f"{collective} on {size} ranks" + f" with root {root}" * COLLECTIVES[collective].rooted
-
-    written, wanted = describe(schedule.collective, schedule.size, schedule.root), describe(collective, size, root)
-    if written != wanted:
-        raise ValueError(f"the schedule {schedule.name!r} is for {written}, not for {wanted}")
-    return schedule
+    return build(builder, collective, topology, name=name, root=root, chunks=chunks, pipelined=pipelined, only=only)
 
 
 def _in_group_order(builder: Builder) -> Builder:
     """Reorder the blocks, so that `data.split(group.size)[i]` is the block of the group's member i."""
 
+    @cache
+    def blocks(data: Span, ranks: tuple[int, ...]) -> Span:
+        return join(data.split(len(ranks))[rank] for rank in ranks)
+
     def reordered(program: Program, group: Group, data: Span) -> None:
-        block = tuple(data.split(group.size))
-        builder(program, group, join(block[rank] for rank in group.ranks))
+        builder(program, group, blocks(data, group.ranks))
 
     return reordered

@@ -7,7 +7,7 @@ from ringcoll.runtime.team.members import Team
 from ringcoll.selection import Selector, Shape
 from ringcoll.selection.tuning import Tuning, processor_name, read_tuning
 from ringcoll.topology import Topology
-from ringcoll.topology.loading import load_topology
+from ringcoll.topology.loading import load_topology, name_of
 from ringcoll.topology.mapper import nest
 
 
@@ -20,7 +20,7 @@ def agreed_topology(team: Team, settings: Settings) -> Topology:
         problem = error
     # Each rank reads a topology file itself, and two hosts may have different files at one path.
     shape = hash((topology.links, topology.domains, topology.ring)) if topology else 0
-    views = team.share((settings, problem, shape))
+    views = team.share((settings._replace(topology=name_of(settings.topology)), problem, shape))
     for field in ("topology", "emulate", "transport", "algorithm", "reproducible"):
         values = {rank: getattr(theirs, field) for rank, (theirs, *_) in enumerate(views)}
         if len(set(values.values())) > 1:
@@ -30,7 +30,7 @@ def agreed_topology(team: Team, settings: Settings) -> Topology:
             raise problem
     if len({view[2] for view in views}) > 1:
         contents = {rank: f"contents {view[2] & 0xFFFFFF:06x}" for rank, view in enumerate(views)}
-        raise team.disagreement("Communicator()", f"topology {settings.topology}", contents)
+        raise team.disagreement("Communicator()", f"topology {name_of(settings.topology)}", contents)
     assert topology
     return nest(topology, [member.seat for member in team.members]) if topology.kind == "host" else topology
 

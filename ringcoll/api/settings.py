@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from ringcoll.algorithms.catalogue import ALGORITHMS
 from ringcoll.text.textfiles import require_writable
+from ringcoll.topology import Topology
+from ringcoll.topology.loading import Source, name_of
 
 DEFAULT_TIMEOUT = 600.0
 
@@ -14,7 +16,7 @@ DEFAULT_TIMEOUT = 600.0
 class Settings(NamedTuple):
     """All ranks must have the same, apart from `timeout` and the paths `trace` and `tuning`."""
 
-    topology: str
+    topology: Source
     emulate: bool
     transport: str
     algorithm: str
@@ -61,8 +63,7 @@ def read_settings(topology: Any, emulate: bool, timeout: Any, reproducible: bool
     """An argument wins over its variable, unless it is left at its default."""
     if topology is None:
         topology = _variable("TOPOLOGY", "host")
-    if not isinstance(topology, str | os.PathLike):
-        raise TypeError(f"topology must be a spec such as 'hbd:4x4' or a path, not {type(topology).__name__}")
+    topology = topology if isinstance(topology, Topology) else name_of(topology)
     if timeout is DEFAULT_TIMEOUT:
         timeout = timeout_from_environment(DEFAULT_TIMEOUT)
     if not isinstance(timeout, Real):
@@ -74,6 +75,4 @@ def read_settings(topology: Any, emulate: bool, timeout: Any, reproducible: bool
     if trace:
         require_writable(trace)
     tuning, reproducible = _variable("TUNING", ""), bool(reproducible) or _switch("REPRODUCIBLE")
-    return Settings(
-        os.fspath(topology), bool(emulate), transport, algorithm, float(timeout), trace, tuning, reproducible
-    )
+    return Settings(topology, bool(emulate), transport, algorithm, float(timeout), trace, tuning, reproducible)

@@ -24,6 +24,7 @@ from ringcoll.cli.arguments import call_of, resolve_algorithms
 from ringcoll.communicator import Communicator
 from ringcoll.draw.plots import check_plot_path
 from ringcoll.runtime.team.members import describe_self
+from ringcoll.schedule.repertoire import Repertoire
 from ringcoll.text.textfiles import require_writable
 from ringcoll.text.units import format_size
 
@@ -39,7 +40,9 @@ def _algorithms(options: argparse.Namespace, named: dict[str, Choice], comm: Com
     if options.emulate and "mpi" in named:
         raise ValueError("MPI's own collective cannot run on emulated links; leave out mpi or --emulate")
     for algorithm in named.values():
-        if not isinstance(algorithm, str):
+        if isinstance(algorithm, Repertoire):
+            algorithm.fitting(options.collective, comm.size, options.root)
+        elif not isinstance(algorithm, str):
             schedule_for(algorithm, options.collective, comm.topology, options.root)
         elif algorithm not in ("auto", "mpi"):
             require(algorithm, options.collective, comm.topology)
@@ -56,7 +59,7 @@ def _check_memory(size: int) -> None:
 
 def _sweep(options: argparse.Namespace, comm: Communicator) -> list[Result]:
     with failing_together():
-        named = {} if options.algorithm is None else resolve_algorithms(options.algorithm)
+        named = {} if options.algorithm is None else resolve_algorithms(options)
     options.collective, options.root = call_of(options, named.values(), comm.size)
     algorithms, sizes, kinds = _algorithms(options, named, comm), sizes_of(options), kinds_of(options)
     _check_memory(sizes[-1])

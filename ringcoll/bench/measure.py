@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from ringcoll.algorithms.catalogue import schedule_for
 from ringcoll.bench.results import Result, Timing, bus_factor
 from ringcoll.bench.workload import Workload
 from ringcoll.communicator import Communicator
@@ -15,8 +14,8 @@ from ringcoll.errors import ScheduleError
 from ringcoll.kernels.operations import HALVES
 from ringcoll.runtime.team import mpi
 from ringcoll.runtime.team.mpi import MPI
+from ringcoll.selection.fabric import Case
 from ringcoll.selection.rules import Machine, Shape
-from ringcoll.simulate import Simulator
 
 _ROUND_SECONDS = 0.04
 _MOST_CALLS = 20_000
@@ -113,9 +112,9 @@ def _predict(work: Workload, algorithm: Any) -> float | None:
     topology = work.comm.topology
     if work.comm.rank or algorithm == "mpi" or (topology.spec == "host" and not work.comm.stats()["emulated"]):
         return None
-    schedule = schedule_for(algorithm, work.collective.name, topology, work.root)
     widens = work.dtype.name in HALVES and work.collective.reduces
-    return Simulator(schedule, topology, widens).predict(work.bytes).seconds
+    case = Case(work.collective.name, topology, work.root, widens=widens)
+    return case.simulator(algorithm, work.bytes).predict(work.bytes).seconds
 
 
 def _batches(comm: Communicator, call: Callable[[], object], effort: Effort) -> list[int]:

@@ -1,15 +1,16 @@
 """Flags and value types that several commands share."""
 
 import argparse
+import os
 import runpy
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
 from ringcoll.algorithms.catalogue import ALGORITHMS, Choice
 from ringcoll.formats import load_schedule
 from ringcoll.schedule import Schedule
 from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.schedule.program import Builder
+from ringcoll.schedule.repertoire import Repertoire
 from ringcoll.text.units import parse_size
 
 
@@ -44,21 +45,26 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON alone")
 
 
-def resolve_algorithm(text: str) -> Choice:
-    """What `--algorithm` names: a built-in, `file.py:function`, or a schedule's file, which is verified."""
+def resolve_algorithm(text: str, options: argparse.Namespace) -> Choice:
+    """What `--algorithm` names: a built-in, `file.py:function`, or a schedule's file or folder, which is verified."""
     path, _, function = text.rpartition(":")
     if path.endswith(".py"):
         return _function(path, function)
     if text.endswith(".py"):
         raise ValueError(f"name the function too, as in {text}:function")
-    if text in (*ALGORITHMS, "auto", "mpi") or not ("." in text or "/" in text or Path(text).is_file()):
+    if text in (*ALGORITHMS, "auto", "mpi") or not ("." in text or "/" in text or os.path.exists(text)):
         return text
-    return load_schedule(text)
+    return load_schedule(text, collective=options.collective, root=options.root)
 
 
-def resolve_algorithms(text: str) -> dict[str, Choice]:
-    """The algorithms of a list with commas, by their spelling in it."""
-    return {name: resolve_algorithm(name) for name in map(str.strip, text.split(","))}
+def resolve_algorithms(options: argparse.Namespace) -> dict[str, Choice]:
+    """The algorithms of a list with commas, by their spelling in it. msccl-tools puts commas in its files' names."""
+    names, rest = [], options.algorithm.split(",")
+    while rest:
+        count = next((n for n in range(len(rest), 1, -1) if os.path.exists(",".join(rest[:n]).strip())), 1)
+        names.append(",".join(rest[:count]).strip())
+        rest = rest[count:]
+    return {name: resolve_algorithm(name, options) for name in names}
 
 
 def _function(path: str, name: str) -> Builder:
@@ -73,8 +79,15 @@ def _function(path: str, name: str) -> Builder:
 
 def call_of(options: argparse.Namespace, algorithms: Iterable[Choice], ranks: int) -> tuple[str, int]:
     """The collective and the root: those of the flags, or else of the first file, or else the defaults."""
-    loaded = next((algorithm for algorithm in algorithms if isinstance(algorithm, Schedule)), None)
+    loaded = next(filter(None, (_typical(algorithm, ranks) for algorithm in algorithms)), None)
     if options.root is not None and options.root >= ranks:
         raise ValueError(f"root {options.root} is not a rank; there are {ranks}")
     collective, root = (loaded.collective, loaded.root) if loaded else ("all_reduce", 0)
     return options.collective or collective, root if options.root is None else options.root
+
+
+def _typical(algorithm: Choice, ranks: int) -> Schedule | None:
+    if not isinstance(algorithm, Repertoire):
+        return algorithm if isinstance(algorithm, Schedule) else None
+    schedules = (schedule for schedule, _ in algorithm.entries)
+    return min(schedules, key=lambda schedule: (schedule.size != ranks, schedule.collective != "all_reduce"))

@@ -1,19 +1,20 @@
 """`ringcoll draw`."""
 
 import argparse
+import math
 from pathlib import Path
 
-from ringcoll.algorithms.catalogue import schedule_for
 from ringcoll.cli.arguments import add_collective, add_root, call_of, positive, resolve_algorithm, size
 from ringcoll.draw.page import to_page
 from ringcoll.draw.plots import check_output_path, require_matplotlib
-from ringcoll.draw.scene import make_scene
+from ringcoll.draw.scene import Use, make_scene
 from ringcoll.draw.svg import to_svg
-from ringcoll.schedule.verify import prove
-from ringcoll.selection.fabric import fastest_on_fabric
+from ringcoll.selection.fabric import Case
 from ringcoll.simulate import Simulator
+from ringcoll.text.units import format_size
 from ringcoll.topology import Topology
 from ringcoll.topology.loading import load_topology
+from ringcoll.topology.specs import is_spec
 
 # Beyond these, nobody could read the result.
 _MAX_RANKS = 256
@@ -29,15 +30,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_collective(parser)
     add_root(parser)
     add("--chunks", type=positive, metavar="K", help="chunks a rank, where the algorithm has a choice")
-    add("--bytes", type=size, default="16M", metavar="SIZE", help="the buffer that auto chooses for (default 16M)")
-    add("-o", "--output", required=True, type=Path, metavar="FILE", help=".svg, .png, or .html to step through it")
+    add("--bytes", type=size, default="16M", metavar="SIZE", help="of the whole buffer (default 16M)")
+    add("-o", "--output", required=True, type=Path, metavar="FILE", help=".svg, .png, .pdf, or .html to step")
 
 
 def _check_size(topology: Topology, page: bool) -> None:
-    optical = topology.optical
+    optical, lattice = topology.optical, topology.lattice
+    places = optical.nodes * optical.per_node if optical else math.prod(lattice.shape) if lattice else 0
     for count, limit, what in (
         (topology.size, _MAX_PAGE_RANKS if page else _MAX_RANKS, "ranks"),
-        (optical.nodes * optical.per_node if optical else len(topology.nodes), _MAX_NODES, "devices and switches"),
+        (max(places, len(topology.nodes)), _MAX_NODES, "devices and switches"),
         (len(topology.links), _MAX_LINKS, "links"),
     ):
         if count > limit:
@@ -46,33 +48,37 @@ def _check_size(topology: Topology, page: bool) -> None:
 
 
 def _simulator(options: argparse.Namespace, topology: Topology) -> Simulator:
-    algorithm = resolve_algorithm(options.algorithm or "auto")
+    algorithm = resolve_algorithm(options.algorithm or "auto", options)
     collective, root = call_of(options, [algorithm], topology.size)
-    if algorithm == "auto":
-        algorithm = fastest_on_fabric(collective, topology, options.bytes, root)
-    schedule = schedule_for(algorithm, collective, topology, root, options.chunks)
-    if callable(algorithm):
-        prove(schedule)
-    return Simulator(schedule, topology)
+    return Case(collective, topology, root, options.chunks).simulator(algorithm, options.bytes)
+
+
+def _use(simulator: Simulator, size_bytes: int) -> Use:
+    seconds, slices, _ = simulator.predict(size_bytes)
+    busy = simulator.busy_seconds(size_bytes, slices)[: len(simulator.topology.links)]
+    return Use(simulator.link_loads(), (busy / (seconds or 1)).tolist())
 
 
 def run(options: argparse.Namespace) -> int:
     path, suffix = options.output, options.output.suffix.lower()
-    check_output_path(path, (".svg", ".png", ".html"))
-    if suffix == ".png":
+    check_output_path(path, (".svg", ".png", ".pdf", ".html"))
+    if suffix in (".png", ".pdf"):
         require_matplotlib()
     topology = load_topology(options.topology)
     _check_size(topology, suffix == ".html")
+    name = topology.spec if is_spec(topology.spec) else Path(topology.spec).name
     if options.algorithm or options.collective or suffix == ".html":
         simulator = _simulator(options, topology)
-        title = f"{simulator.schedule.name} {simulator.schedule.collective} on {topology.spec}"
-        scene = make_scene(topology, title, simulator.link_loads())
+        title = f"{simulator.schedule.name} {simulator.schedule.collective} on {name}"
+        scene = make_scene(
+            topology, f"{title}: {format_size(options.bytes)}, simulated", _use(simulator, options.bytes)
+        )
     else:
-        scene = make_scene(topology, topology.spec)
-    if suffix == ".png":
-        from ringcoll.draw.png import save_png
+        scene = make_scene(topology, name)
+    if suffix in (".png", ".pdf"):
+        from ringcoll.draw.figure import save_figure
 
-        save_png(scene, path)
+        save_figure(scene, path)
     else:
         path.write_text(to_page(scene, simulator) if suffix == ".html" else to_svg(scene), encoding="utf-8")
     return 0

@@ -9,30 +9,37 @@ from ringcoll.errors import ScheduleError
 from ringcoll.formats import load_schedule, save_schedule
 from ringcoll.formats.limits import UnreadableSchedule
 from ringcoll.schedule import Schedule
+from ringcoll.schedule.repertoire import Repertoire
 from ringcoll.schedule.verify import prove
+from ringcoll.text.units import format_size
 from ringcoll.topology.loading import load_topology
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     what = parser.add_mutually_exclusive_group(required=True)
-    what.add_argument("file", nargs="?", metavar="FILE", help="a saved schedule, or MSCCL XML")
+    what.add_argument("file", nargs="?", metavar="FILE", help="a saved schedule, MSCCL XML, or a folder of the latter")
     what.add_argument("--algorithm", metavar="A", help="a name, a schedule's file, or file.py:function")
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--ranks", type=positive, metavar="N")
     where.add_argument("--topology", metavar="SPEC")
     add_collective(parser)
     add_root(parser)
-    parser.add_argument("--save", metavar="FILE", help="write the proved schedule here, as JSON")
+    parser.add_argument("--save", metavar="FILE", help="write the proved schedule, as MSCCL XML (.xml) or JSON")
     add_json(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     try:
-        algorithm = resolve_algorithm(options.algorithm) if options.file is None else load_schedule(options.file)
+        if options.file is None:
+            algorithm = resolve_algorithm(options.algorithm, options)
+        else:
+            algorithm = load_schedule(options.file, collective=options.collective, root=options.root)
     except UnreadableSchedule:
         raise
     except ScheduleError as error:
         return _failed(error, options)
+    if isinstance(algorithm, Repertoire):
+        return _list(algorithm, options)
     ranks = options.ranks or (algorithm.size if isinstance(algorithm, Schedule) else None)
     if not (ranks or options.topology):
         raise ValueError(f"--algorithm {options.algorithm} needs --ranks or --topology")
@@ -56,6 +63,22 @@ def run(options: argparse.Namespace) -> int:
     else:
         print(f"OK {schedule.name} {schedule.collective}: " + ", ".join(f"{n:,} {what}" for what, n in counts.items()))
         print("It gives the right result, always finishes, has no race, and gives every rank the same bits.")
+    return 0
+
+
+def _list(folder: Repertoire, options: argparse.Namespace) -> int:
+    """Its schedules were proved as they were read."""
+    if options.save:
+        raise ValueError(f"{folder.name} is a folder of schedules; name one of its files to save")
+    entries = list(folder.entries)
+    if options.ranks or options.topology:
+        ranks = options.ranks or load_topology(options.topology).size
+        collective, root = call_of(options, [folder], ranks)
+        entries = folder.fitting(collective, ranks, root)
+    keys = ("algorithm", "collective", "ranks", "min_bytes", "max_bytes")
+    found = [dict(zip(keys, (s.name, s.collective, s.size, n.start, n.stop - 1))) for s, n in entries]
+    lines = (f"OK {s.name} {s.call}, from {format_size(n.start)} to {format_size(n.stop - 1)}" for s, n in entries)
+    print(json.dumps({"ok": True, "schedules": found}) if options.json else "\n".join(lines))
     return 0
 
 

@@ -26,12 +26,12 @@ from ringcoll.kernels.layouts.table import (
     Transfer,
     Wait,
 )
-from ringcoll.schedule import Peer
+from ringcoll.schedule import Peer, Schedule
 from ringcoll.schedule.dataflow import NONE
 from ringcoll.schedule.verify import Version
 
-# On emulated links: from a peer and a channel to what a message holds, its latency and its switching time in ns.
-Crossing = Callable[[int, int], tuple[list[Hold], int, int]]
+# On emulated links: from a schedule and a peer to what a message holds, and its latency in ns.
+Crossing = Callable[[Schedule, Peer], tuple[list[Hold], int]]
 
 
 def lower(host: HostLayout, rank: int, crossing: Crossing | None) -> StepTable:
@@ -170,7 +170,7 @@ class _Lowering:
             else:
                 send = Transfer(peer.rank, self._regions[staging.flags[message]], NO_REQUEST)
             if self._crossing:
-                holds, send.latency_ns, send.switch_ns = self._crossing(*peer)
+                holds, send.latency_ns = self._crossing(self._flow.schedule, peer)
                 send.first_hold, send.end_hold = len(self._holds), len(self._holds) + len(holds)
                 self._holds += holds
             self._sends.append(send)

@@ -4,8 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ringcoll.kernels.layouts.packed import pack, rows_at
-from ringcoll.kernels.layouts.table import LANE, Lane, StepRow, Table, Transfer, Wait
-from ringcoll.schedule.pipeline import MOST_SLICES
+from ringcoll.kernels.layouts.table import LANE, MOST_SLICES, Lane, StepRow, Table, Transfer, Wait
 
 if TYPE_CHECKING:
     from ringcoll.schedule import Schedule

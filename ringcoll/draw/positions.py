@@ -2,14 +2,11 @@
 
 import cmath
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise, takewhile
-from typing import TypeVar
+from itertools import pairwise, product
 
 from ringcoll.draw.shapes import Blob, Points, Text, bounds, legible
-from ringcoll.topology.graph import OpticalDomain, Topology, hops
+from ringcoll.topology.graph import Lattice, OpticalDomain, Topology, hops, shared_start
 
 DEVICE_RADIUS = 15.0
 SWITCH_RADIUS = 10.0
@@ -18,7 +15,7 @@ _TIER = 64.0
 _ONE_ROW = 16  # more ranks than this go on both sides of their switch
 _SHADES = ("#edf1f6", "#dce4ee")
 _DEVICE, _SWITCH, _DEAD = "#27496d", "#66788a", "#c0392b"
-_Part = TypeVar("_Part")
+_LAYER = complex(50, -36)  # from a device to the one behind it
 
 
 @dataclass
@@ -50,11 +47,31 @@ class Layout:
 def lay_out(topology: Topology) -> Layout:
     if topology.optical:
         return _optical_circle(topology.optical)
+    if topology.lattice and sum(side > 1 for side in topology.lattice.shape) > 1:
+        return _grid(topology.lattice, topology.size)
     return _Domains(topology).lay_out(list(range(topology.size)), 0)
 
 
 def _box(first: complex, last: complex) -> Points:
     return first, complex(last.real, first.imag), last, complex(first.real, last.imag)
+
+
+def _grid(lattice: Lattice, ranks: int) -> Layout:
+    """The last two dimensions lie flat, and a third leads into the page. Further ones repeat that across and down."""
+    sides = [side for side in lattice.shape if side > 1][::-1]
+    depth = (sides[2] - 1) * _LAYER.conjugate() if len(sides) > 2 else 0j
+    steps = [_PITCH + 20 + depth.real, 1j * (_PITCH + 20 + depth.imag), _LAYER][: len(sides)]
+    for dimension in range(3, len(sides)):
+        flat = dimension - 2 if dimension > 4 else dimension - 3
+        steps.append(steps[flat] * (sides[flat] + 0.4) + (_LAYER / 2.5 if dimension < 5 else 0))
+    layout, rank_at = Layout(), dict(zip(lattice.places, range(ranks)))
+    for place, cell in enumerate(product(*map(range, sides[::-1]))):
+        at = sum((index * step for index, step in zip(cell[::-1], steps)), 0j)
+        if place in rank_at:
+            layout.nodes[rank_at[place]] = Blob((at,), DEVICE_RADIUS, _DEVICE)
+        else:
+            layout.dead.append(Blob((at,), DEVICE_RADIUS, _DEAD, f"device {place}: failed"))
+    return layout
 
 
 def _optical_circle(optical: OpticalDomain) -> Layout:
@@ -83,19 +100,7 @@ def _optical_circle(optical: OpticalDomain) -> Layout:
 class _Domains:
     def __init__(self, topology: Topology) -> None:
         self.topology = topology
-        self.neighbours: dict[int, set[int]] = defaultdict(set)
-        for source, target, *_ in topology.links:
-            self.neighbours[source].add(target)
-            self.neighbours[target].add(source)
-        self.home = dict(enumerate(topology.domains))  # by node: the innermost domain round all that it serves
-        self.tiers: list[list[int]] = []  # switches, by their distance from a device
-        while left := [node for node in range(len(topology.nodes)) if node not in self.home]:
-            tier = [node for node in left if self.neighbours[node] & self.home.keys()] or left
-            self.home |= {node: self._around(self.neighbours[node]) for node in tier}
-            self.tiers.append(tier)
-
-    def _around(self, nodes: Iterable[int]) -> tuple[int, ...]:
-        return _shared(self.home[node] for node in nodes if node in self.home)
+        self.neighbours, self.home, self.tiers = topology.neighbours, topology.homes, topology.tiers
 
     def lay_out(self, ranks: list[int], level: int) -> Layout:
         """The domain that holds these ranks, `level` domains deep."""
@@ -167,17 +172,12 @@ class _Domains:
 
     def _enclose(self, layout: Layout, ranks: list[int], level: int) -> None:
         first, last = layout.bounds()
-        parts = _shared(self.topology.nodes[rank].split(".")[:-1] for rank in ranks)
+        parts = shared_start(self.topology.nodes[rank].split(".")[:-1] for rank in ranks)
         name = parts[-1] if parts else f"domain{self.home[ranks[0]][level - 1]}"
         if name.startswith("column"):  # a grid's places have a row too
             name = ".".join(parts[-2:])
         layout.regions.insert(0, Blob(_box(first, last + 14j), 10, _SHADES[(level - 1) % 2]))
         layout.labels.append(Text(complex((first + last).real / 2, last.imag + 14), legible(name, 20), 10, _SWITCH))
-
-
-def _shared(paths: Iterable[Sequence[_Part]]) -> tuple[_Part, ...]:
-    """The start that all these paths have in common."""
-    return tuple(parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, zip(*paths)))
 
 
 def _bar(left: float, right: float, y: float) -> Blob:

@@ -1,4 +1,4 @@
-"""The shapes that show a fabric, its ranks and its links' loads."""
+"""The shapes that show a fabric, its ranks and its links' use."""
 
 import re
 from collections.abc import Sequence
@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ringcoll.draw.labels import Sheet, along_edge, round_disc
 from ringcoll.draw.positions import Layout, lay_out
 from ringcoll.draw.shapes import Arrow, Blob, Points, Shape, Text, bounds, legible
 from ringcoll.draw.wiring import wire
 from ringcoll.topology.graph import Topology, hops
 
 _IDLE, _PLAIN, _RING = "#c9d0d8", "#8d9aa8", "#1c7ed6"
-_HEAT = ((70, 190, 210), (90, 110, 225), (190, 30, 140))  # no load to the greatest
-_KEYS = 5  # at most this many rates, and loads, in the legend
-_NUMBERED = re.compile(r"(device|die|rank|column)\d+")  # the picture already says what such a name would
+_HEAT = ((70, 190, 210), (90, 110, 225), (190, 30, 140))  # from nearly idle to always busy
+_KEYS = 5  # at most this many rates in the legend
+_NUMBERED = re.compile(r"(device|die|rank|column)[\d_]+")  # the picture already says what such a name would
 
 
 class Scene(NamedTuple):
@@ -25,21 +26,28 @@ class Scene(NamedTuple):
     lines: list[Points]
 
 
-def make_scene(topology: Topology, title: str, loads: Sequence[float] | None = None) -> Scene:
-    """Width shows a link's rate. Colour shows its load, in whole buffers, or else whether the ring takes it."""
+class Use(NamedTuple):
+    """By link: what it carries, in whole buffers, and the share of the collective's time for which it is busy."""
+
+    loads: Sequence[float]
+    utilisations: Sequence[float]
+
+
+def make_scene(topology: Topology, title: str, use: Use | None = None) -> Scene:
+    """Width shows a link's rate. Colour shows its utilisation, or else whether the ring takes it."""
     layout = lay_out(topology)
     lines = wire(topology, layout)
     rates = sorted({link.bytes_per_second for link in topology.links})
     width = {rate: 1.6 + 1.8 * index / max(len(rates) - 1, 1) for index, rate in enumerate(rates)}
-    colours, keys = _ring_colours(topology) if loads is None else _load_colours(loads)
+    colours, keys = _ring_colours(topology) if use is None else _heat_colours(use.utilisations)
     arrows = []
     for index, (link, line) in enumerate(zip(topology.links, lines)):
         tooltip = f"{topology.nodes[link.source]} → {topology.nodes[link.target]}: {_rate(link.bytes_per_second)}"
-        tooltip += "" if loads is None else f", {loads[index]:.3g} buffers"
+        tooltip += "" if use is None else f", {use.loads[index]:.3g} buffers, {use.utilisations[index]:.0%} busy"
         dark = link.switch_seconds > 0
         arrows.append(Arrow(line, width[link.bytes_per_second], colours[index], dark, legible(tooltip)))
     arrows.sort(key=lambda arrow: arrow.colour not in (_IDLE, _PLAIN))
-    shapes: list[Shape] = [*layout.regions, *arrows, *layout.labels, *_nodes(topology, layout)]
+    shapes: list[Shape] = [*layout.regions, *arrows, *_nodes(topology, layout), *_labels(topology, layout, arrows)]
     rate_keys = [(_rate(rate), Arrow((), width[rate], _PLAIN)) for rate in _few(rates)]
     if any(arrow.dashed for arrow in arrows):
         rate_keys.append(("lit on demand", Arrow((), 1.6, _IDLE, dashed=True)))
@@ -47,7 +55,7 @@ def make_scene(topology: Topology, title: str, loads: Sequence[float] | None = N
     shapes.append(Text(first - 24j, legible(title, 100), 14, centred=False))
     corner = complex(first.real, last.imag + 26)
     shapes += _legend(corner, "rate", rate_keys)
-    shapes += _legend(corner + 20j, "order" if loads is None else "load (buffers)", keys)
+    shapes += _legend(corner + 20j, "order" if use is None else "utilisation", keys)
     return Scene(legible(title), shapes, lines)
 
 
@@ -68,16 +76,15 @@ def _ring_colours(topology: Topology) -> tuple[list[str], list[tuple[str, Arrow]
     return colours, [("the ring's direct hops", Arrow((), 1.6, _RING))] * (_RING in colours)
 
 
-def _load_colours(loads: Sequence[float]) -> tuple[list[str], list[tuple[str, Arrow]]]:
-    most = max(loads, default=0)
+def _heat(utilisation: float) -> str:
+    if not utilisation:
+        return _IDLE
+    return "#" + "".join(f"{round(np.interp(utilisation, (0, 0.5, 1), part)):02x}" for part in zip(*_HEAT))
 
-    def heat(load: float) -> str:
-        if not load:
-            return _IDLE
-        return "#" + "".join(f"{round(np.interp(load / most, (0, 0.5, 1), part)):02x}" for part in zip(*_HEAT))
 
-    shown = _few(sorted({float(f"{load:.3g}") for load in loads}))
-    return list(map(heat, loads)), [(f"{load:g}", Arrow((), 2.5, heat(load))) for load in shown]
+def _heat_colours(utilisations: Sequence[float]) -> tuple[list[str], list[tuple[str, Arrow]]]:
+    keys = [(f"{share:.0%}", Arrow((), 2.5, _heat(share))) for share in (0, 0.1, 0.25, 0.5, 0.75, 1)]
+    return list(map(_heat, utilisations)), keys
 
 
 def _nodes(topology: Topology, layout: Layout) -> list[Shape]:
@@ -85,16 +92,37 @@ def _nodes(topology: Topology, layout: Layout) -> list[Shape]:
     texts = [Text(blob.points[0], "\u00d7", 20, "white") for blob in layout.dead]
     for node, blob in layout.nodes.items():
         name, centre = topology.nodes[node], (blob.points[0] + blob.points[-1]) / 2
-        short = name if topology.kind == "graph" else name.rpartition(".")[2]
         if node >= topology.size:
             room = int((abs(blob.points[-1] - blob.points[0]) + blob.radius) / 6.2)
-            texts.append(Text(centre, legible(short, room), 11, "white"))
+            texts.append(Text(centre, legible(_short_name(topology, node), room), 11, "white"))
         else:
             texts.append(Text(centre, str(node), 13, "white"))
-            if topology.kind == "graph" or not _NUMBERED.fullmatch(short):
-                texts.append(Text(centre + 1j * (blob.radius + 8), legible(short, 10), 10))
         blobs.append(blob._replace(tooltip=legible(f"rank {node}: {name}" if node < topology.size else name)))
     return [*blobs, *texts]
+
+
+def _short_name(topology: Topology, node: int) -> str:
+    return topology.nodes[node] if topology.kind == "graph" else topology.nodes[node].rpartition(".")[2]
+
+
+def _labels(topology: Topology, layout: Layout, arrows: list[Arrow]) -> list[Text]:
+    """If the arrows leave no room for some device's name, the names are left to the tooltips."""
+    sheet, names = Sheet(arrows, [*layout.nodes.values(), *layout.dead]), []
+    for rank in range(topology.size):
+        if topology.kind == "graph" or not _NUMBERED.fullmatch(_short_name(topology, rank)):
+            label = Text(0j, legible(_short_name(topology, rank), 10), 10)
+            names.append(sheet.place(label, round_disc(label, layout.nodes[rank])))
+    labels = [label for label, _ in names] if all(is_clear for _, is_clear in names) else []
+    for label in layout.labels:
+        boxes = [bounds([region]) for region in layout.regions]
+        widths = [
+            b.real - a.real
+            for a, b in boxes
+            if abs((a + b).real / 2 - label.at.real) < 1 and a.imag < label.at.imag < b.imag
+        ]
+        first, last = label.points
+        labels.append(sheet.place(label, along_edge(label, (min(widths, default=0) - (last - first).real) / 2))[0])
+    return labels
 
 
 def _legend(at: complex, heading: str, keys: list[tuple[str, Arrow]]) -> list[Shape]:

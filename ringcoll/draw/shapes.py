@@ -37,7 +37,7 @@ class Arrow(NamedTuple):
 
 
 class Text(NamedTuple):
-    """`at` is halfway up the letters, at their centre or else their left. Dark text has a white edge."""
+    """`at` is halfway up the letters, at their centre or else their left."""
 
     at: complex
     text: str

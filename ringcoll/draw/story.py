@@ -13,7 +13,7 @@ MAX_CELLS = 300_000  # chunks handled by all steps; each costs the page about 20
 
 def tell(simulator: Simulator) -> dict[str, Any]:
     """What page.js reads. `moves` and `gains` are by round, and round 0 is the start. `whole` is by rank."""
-    schedule, grid = simulator.schedule, simulator.flow.grid
+    schedule, grid, traffic = simulator.schedule, simulator.schedule.grid, simulator.traffic
     proof = prove(schedule)
     if (cells := sum(map(len, proof.results))) > MAX_CELLS:
         raise ValueError(f"the steps handle {cells:,} chunks, over a page's limit of {MAX_CELLS:,}; draw .svg or .png")
@@ -24,7 +24,7 @@ def tell(simulator: Simulator) -> dict[str, Any]:
     for arrival, step, message in _arrivals(simulator, steps, rounds):
         chunks = [version.value.chunk for version in proof.results[step]]
         ends = proof.flow.rank_of(step), proof.flow.rank_of(proof.flow.receiver[message])
-        moves[arrival].append((simulator.route_of[message], *ends, chunks))
+        moves[arrival].append((int(traffic.route_of[message]), *ends, chunks))
     sets: dict[int, int] = {}
     best: dict[tuple[int, int], int] = {}
     for time, rank, value in _values(proof, steps, rounds):
@@ -39,18 +39,30 @@ def tell(simulator: Simulator) -> dict[str, Any]:
         "transposes": grid.collective.transposes,
         "due": [list(output) for output in proof.outputs],
         "sets": [(s.bit_count(), name_ranks(r for r in range(schedule.size) if s >> r & 1)) for s in sets],
-        "routes": simulator.routes,
+        "routes": [_widest_path(simulator, route) for route in range(len(traffic.routes.latencies))],
         "moves": moves,
         "gains": gains,
     }
 
 
+def _widest_path(simulator: Simulator, route: int) -> list[int]:
+    """A message is shown on the one of its paths that takes most of it at each parting."""
+    links, leaving = simulator.topology.links, {}
+    crossings = simulator.traffic.routes.crossings(route)
+    for link, _ in sorted(crossings, key=lambda crossing: crossing[1]):
+        leaving[links[link].source] = link
+    path = [leaving.pop(links[crossings[0][0]].source)]
+    while links[path[-1]].target in leaving:
+        path.append(leaving.pop(links[path[-1]].target))
+    return path
+
+
 def _arrivals(simulator: Simulator, steps: list[int], rounds: list[int]) -> Iterator[tuple[int, int, int]]:
     """Each message's round, after it has queued for its links, with its step and its number."""
-    flow, free_at = simulator.flow, [0] * len(simulator.topology.links)
+    flow, free_at = simulator.traffic.flow, [0] * len(simulator.topology.links)
     for step in steps:
         for message in flow.sent(step):
-            route = simulator.routes[simulator.route_of[message]]
+            route = [link for link, _ in simulator.traffic.routes.crossings(simulator.traffic.route_of[message])]
             for link in route:
                 free_at[link] = max(free_at[link], rounds[step]) + 1
             yield min(max(free_at[link] for link in route), rounds[flow.receiver[message]]), step, message

@@ -27,9 +27,8 @@ def _path(points: Points) -> str:
 def _element(shape: Shape) -> str:
     if isinstance(shape, Text):
         anchor = ' text-anchor="middle"' * shape.centred
-        edge = ' stroke="white" stroke-width="2.5" paint-order="stroke"' * (shape.colour != "white")
         place = f'x="{shape.at.real:.1f}" y="{shape.at.imag + 0.35 * shape.size:.1f}" font-size="{shape.size}"'
-        return f'<text {place} fill="{shape.colour}"{anchor}{edge}>{escape(shape.text)}</text>'
+        return f'<text {place} fill="{shape.colour}"{anchor}>{escape(shape.text)}</text>'
     tooltip = f"<title>{escape(shape.tooltip)}</title>" if shape.tooltip else ""
     body = _blob(shape) if isinstance(shape, Blob) else _arrow(shape)
     return f'<g fill="{shape.colour}" stroke="{shape.colour}">{tooltip}{body}</g>'

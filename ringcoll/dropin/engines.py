@@ -50,7 +50,7 @@ class Service:
         _all.add(self)
 
     def stay_awake(self) -> None:
-        self.engine.state.waiting.yield_ns = ENDLESS
+        self.engine.state.waiting.yield_ns, self.engine.state.waiting.has_windows = ENDLESS, True
 
     def close(self) -> None:
         _all.discard(self)

@@ -7,20 +7,39 @@ from pathlib import Path
 from ringcoll.algorithms.catalogue import Choice, schedule_for
 from ringcoll.errors import ScheduleError
 from ringcoll.formats import msccl, saved
-from ringcoll.formats.limits import MAX_BYTES, UnreadableSchedule, check_limit, check_size
+from ringcoll.formats.limits import MAX_BYTES, Inexpressible, UnreadableSchedule, check_limit, check_size
+from ringcoll.formats.msccl.export import to_xml
 from ringcoll.schedule import Schedule
-from ringcoll.schedule.collectives import COLLECTIVES
+from ringcoll.schedule.collectives import require_collective
 from ringcoll.schedule.model import bulk_allocation
-from ringcoll.schedule.program import Builder
+from ringcoll.schedule.repertoire import Repertoire
 from ringcoll.schedule.verify import prove
 from ringcoll.text.textfiles import read_text
-from ringcoll.topology import Topology
-from ringcoll.topology.loading import load_topology
+from ringcoll.topology.loading import Source, load_topology
+
+MAX_FILES = 1024  # in a folder, as in MSCCL
 
 
-def load_schedule(path: str | os.PathLike[str]) -> Schedule:
-    """Read a saved schedule or MSCCL XML, and verify it. Raises `ScheduleError` with the place and cause."""
+def load_schedule(
+    path: str | os.PathLike[str], *, collective: str | None = None, root: int | None = None
+) -> Schedule | Repertoire:
+    """Read a saved schedule, MSCCL XML or a folder of the latter, and verify it.
+
+    The keywords name the call of an XML file that does not. Raises `ScheduleError` with the place and cause.
+    """
     path = os.fspath(path)
+    if collective is not None:
+        require_collective(collective)
+    if not os.path.isdir(path):
+        return _load(path, collective, root)[0]
+    files = sorted(file for file in Path(path).glob("[!.]*.[xX][mM][lL]") if not file.is_dir())
+    if not files:
+        raise UnreadableSchedule(f"{path}: the folder has no .xml file; name a folder of MSCCL files, or one schedule")
+    check_limit(path, len(files), MAX_FILES, "files")
+    return Repertoire(path, tuple(_load(str(file), collective, root) for file in files))
+
+
+def _load(path: str, collective: str | None, root: int | None) -> tuple[Schedule, range]:
     text = read_text(path, UnreadableSchedule, MAX_BYTES)
     first = text.lstrip()[:1]
     if first not in ("{", "<"):
@@ -28,14 +47,14 @@ def load_schedule(path: str | os.PathLike[str]) -> Schedule:
         raise UnreadableSchedule(f"{path}: the file {found}; expected a saved schedule (JSON) or MSCCL XML")
     with bulk_allocation():
         if first == "<":
-            return msccl.load(path, text)
+            return msccl.load(path, text, collective, root)
         schedule = saved.decode(path, text)
     check_size(path, schedule)
     try:
         prove(schedule)
     except ScheduleError as error:
         raise ScheduleError(f"{path}: {error}") from None
-    return schedule
+    return schedule, range(1 << 62)
 
 
 def save_schedule(
@@ -43,27 +62,31 @@ def save_schedule(
     path: str | os.PathLike[str],
     *,
     collective: str = "all_reduce",
-    topology: str | Topology | None = None,
+    topology: Source | None = None,
     root: int = 0,
 ) -> None:
-    """Verify a schedule and write it as JSON. A name or function is first written out for the keywords' call."""
+    """Verify a schedule, and write it as MSCCL XML if the path ends in .xml, or else as JSON.
+
+    A name or function is first written out for the keywords' call. A file that could not be loaded is never written.
+    """
     schedule = algorithm if isinstance(algorithm, Schedule) else _build(algorithm, collective, topology, root)
-    place = f"{path}: {schedule.name}"
+    place, is_xml = f"{path}: {schedule.name}", Path(path).suffix.lower() == ".xml"
     check_size(place, schedule)
-    prove(schedule)
-    text = saved.encode(schedule)
-    check_limit(place, len(text), MAX_BYTES, "bytes")
-    saved.decode(place, text)  # a file that could not be loaded is never written
+    proof = prove(schedule)
+    with bulk_allocation():
+        try:
+            text = to_xml(proof) if is_xml else saved.encode(schedule)
+        except ValueError as error:
+            raise Inexpressible(f"{place}: {error}") from None
+        check_limit(place, len(text), MAX_BYTES, "bytes")
+        msccl.load(place, text, None, None) if is_xml else saved.decode(place, text)
     _replace(Path(path), text)
 
 
-def _build(algorithm: str | Builder, collective: str, topology: str | Topology | None, root: int) -> Schedule:
+def _build(algorithm: Choice, collective: str, topology: Source | None, root: int) -> Schedule:
     if topology is None:
         raise TypeError("saving an algorithm needs its ranks; pass one such as topology='switch:8'")
-    if collective not in COLLECTIVES:
-        raise ValueError(f"collective {collective!r} is unknown; use one of {', '.join(COLLECTIVES)}")
-    fabric = topology if isinstance(topology, Topology) else load_topology(topology)
-    return schedule_for(algorithm, collective, fabric, root)
+    return schedule_for(algorithm, require_collective(collective), load_topology(topology), root)
 
 
 def _replace(path: Path, text: str) -> None:

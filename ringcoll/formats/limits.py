@@ -19,6 +19,10 @@ class UnreadableSchedule(ScheduleError):
     """A file is malformed or beyond a limit, so there is no schedule to prove or refute."""
 
 
+class Inexpressible(ScheduleError, ValueError):
+    """A sound schedule needs something that the file's format lacks."""
+
+
 def check_limit(place: str, count: int, limit: int, what: str) -> None:
     if count > limit:
         raise UnreadableSchedule(f"{place}: passes the limit of {limit:,} {what}")

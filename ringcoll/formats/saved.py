@@ -20,9 +20,10 @@ from ringcoll.schedule import Peer, Schedule, Span
 from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.schedule.program import Step
 from ringcoll.schedule.spans import DATA, Range
+from ringcoll.topology.graph import Path
 
 FORMAT = "ringcoll-schedule"
-VERSION = 1
+VERSION = 2  # which adds paths. A schedule with none is written as version 1
 
 # Each field's default, whose type is the field's type. A type alone marks a field that must be given.
 _HEADER = {"format": str, "version": int, "name": str, "collective": str, "root": 0, "pipelined": False, "ranks": list}
@@ -40,10 +41,21 @@ def encode(schedule: Schedule) -> str:
         fields = {"lane": int(step.lane), "reads": [*map(spell, step.reads)], "writes": [*map(spell, step.writes)]}
         return f"\n      {json.dumps(fields)}"
 
-    values = (FORMAT, VERSION, schedule.name, schedule.collective, int(schedule.root), schedule.pipelined)
+    values = (
+        FORMAT,
+        VERSION if schedule.paths else 1,
+        schedule.name,
+        schedule.collective,
+        int(schedule.root),
+        schedule.pipelined,
+    )
     header = "".join(f'  "{key}": {json.dumps(value)},\n' for key, value in zip(_HEADER, values))
     ranks = ",\n".join(f"    [{','.join(map(line, steps))}\n    ]" for steps in schedule.programs)
-    return f'{{\n{header}  "ranks": [\n{ranks}\n  ]\n}}\n'
+    paths: list[dict[str, Path]] = [{} for _ in schedule.programs]
+    for (rank, peer), path in schedule.paths.items():
+        paths[rank][spell(peer)] = path
+    chosen = ',\n  "paths": [\n    ' + ",\n    ".join(map(json.dumps, paths)) + "\n  ]" if schedule.paths else ""
+    return f'{{\n{header}  "ranks": [\n{ranks}\n  ]{chosen}\n}}\n'
 
 
 def _spell(operand: Span | Peer) -> str:
@@ -70,7 +82,19 @@ def decode(path: str, text: str) -> Schedule:
         tuple(_step(f"{path}: rank {rank}, step {number}", item, operand) for number, item in enumerate(steps))
         for rank, steps in enumerate(header["ranks"])
     )
-    return Schedule(printable(header["name"]), header["collective"], programs, header["root"], header["pipelined"])
+    name, paths = printable(header["name"]), _paths(path, header.get("paths", []), operand)
+    return Schedule(name, header["collective"], programs, header["root"], header["pipelined"], paths)
+
+
+def _paths(place: str, items: list[Any], operand: Callable[[str], Span | Peer]) -> dict[tuple[int, Peer], Path]:
+    paths = {}
+    for rank, item in enumerate(items):
+        for text, links in item.items() if isinstance(item, dict) else [("", None)]:
+            peer = operand(text) if _PEER.fullmatch(text) else None
+            if not (isinstance(peer, Peer) and isinstance(links, list) and all(type(link) is int for link in links)):
+                raise UnreadableSchedule(f'{place}: the paths of rank {rank} must be like {{"rank 3": [0, 5]}}')
+            paths[rank, peer] = tuple(links)
+    return paths
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -99,9 +123,9 @@ def _fields(item: object, expected: dict[str, Any]) -> dict[str, Any]:
 def _header(document: dict[str, Any]) -> dict[str, Any]:
     if str(document.get("format")).lower() != FORMAT:
         raise ValueError(f'not a saved schedule, which has "format": "{FORMAT}"')
-    if type(document.get("version")) is int and document["version"] != VERSION:
-        raise ValueError(f"the file has version {document['version']}; this ringcoll reads {VERSION}")
-    header = _fields(document, _HEADER)
+    if type(document.get("version")) is int and not 1 <= document["version"] <= VERSION:
+        raise ValueError(f"the file has version {document['version']}; this ringcoll reads 1 to {VERSION}")
+    header = _fields(document, _HEADER | ({"paths": []} if document.get("version") == 2 else {}))
     name = header["collective"] = header["collective"].lower()
     if name not in COLLECTIVES:
         raise ValueError(f"the collective {printable(name)!r} is unknown; use one of {', '.join(COLLECTIVES)}")

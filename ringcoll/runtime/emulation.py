@@ -11,8 +11,8 @@ from ringcoll.kernels.layouts.state import State
 from ringcoll.kernels.layouts.table import Hold
 from ringcoll.runtime.memory.mappings import address_of_mapping, map_shared
 from ringcoll.runtime.team.members import Team
-from ringcoll.topology import Topology
-from ringcoll.topology.routes import Router
+from ringcoll.schedule import Peer, Schedule
+from ringcoll.topology.graph import Path, Topology
 
 _HEADROOM = 5  # the host copies this many times faster than all emulated links together
 _SHORTEST_HOP_SECONDS = 50e-6  # of wall time: about what it takes a rank without a core to notice a flag
@@ -59,7 +59,7 @@ class Emulation:
 
     def __init__(self, rank: int, topology: Topology, clocks: Clocks) -> None:
         self.topology, self.clocks, self._rank = topology, clocks, rank
-        self._router = Router(topology)
+        self._crossings: dict[tuple[int, Path | None], tuple[list[Hold], int]] = {}
         self._bytes = np.zeros(len(topology.links) + len(topology.ports), np.int64)
         self._warned = False
 
@@ -74,16 +74,24 @@ class Emulation:
         """A pipeline with smaller slices must run slower again, as the number of its messages is then the limit."""
         return math.ceil(self.clocks.fabric_rate / self.clocks.scale * _STEP_SECONDS / max(mean_message, 1e-6))
 
-    def crossing(self, peer: int, channel: int) -> tuple[list[Hold], int, int]:
-        """What a message to this peer holds, then its latency and switching time in nanoseconds of the wall."""
-        route, scale = self._router.route(self._rank, peer, channel), self.clocks.scale
-        holds = [
-            Hold(self.clocks.address + 8 * index, round(scale / rate * 1e15), self._bytes[index:].ctypes.data)
-            for index, rate in self.topology.resources(route)
-        ]
-        links = [self.topology.links[link] for link in route]
-        latency, switching = sum(k.latency_seconds for k in links), sum(k.switch_seconds for k in links)
-        return holds, round(latency * scale * 1e9), round(switching * scale * 1e9)
+    def crossing(self, schedule: Schedule, peer: Peer) -> tuple[list[Hold], int]:
+        """What a message to this peer holds, and its latency in nanoseconds of the wall."""
+        trip = peer.rank, schedule.path(self.topology, self._rank, peer)
+        if trip not in self._crossings:
+            self._crossings[trip] = self._cross(*trip)
+        return self._crossings[trip]
+
+    def _cross(self, peer: int, path: Path | None) -> tuple[list[Hold], int]:
+        from ringcoll.topology.routes import crossings
+
+        (links, latency), scale, holds = crossings(self.topology, self._rank, peer, path), self.clocks.scale, []
+        for number, share in links:
+            link = self.topology.links[number]
+            message_ns = round((link.gap_seconds + link.switch_seconds) * scale * 1e9)
+            for index, rate in self.topology.resources(number):
+                clock, counter = self.clocks.address + 8 * index, self._bytes[index:].ctypes.data
+                holds.append(Hold(clock, round(share * scale / rate * 1e15), message_ns, share, counter))
+        return holds, round(latency * scale * 1e9)
 
     def warn_if_behind(self, state: State) -> None:
         """Once, on rank 0, after enough time has passed to tell."""

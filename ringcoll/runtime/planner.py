@@ -22,6 +22,7 @@ from ringcoll.runtime.signature import WITH_COUNTS, Signature, type_label
 from ringcoll.runtime.tables import Place, Recipe, schedule_of, table_for
 from ringcoll.schedule import Schedule
 from ringcoll.schedule.collectives import COLLECTIVES, Spot
+from ringcoll.schedule.repertoire import Repertoire
 from ringcoll.selection import Decision, Selector, rules
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ class Planner:
         if len(self._plans) >= _PLANS and not self._engine.state.queue.first:
             self._plans.clear()
         given = object_at(call.algorithm) if call.algorithm else "auto"
-        if not (isinstance(given, str | Schedule | Decision) or callable(given)):
+        if not (isinstance(given, str | Schedule | Repertoire | Decision) or callable(given)):
             raise TypeError(f"algorithm must be a name, a function or a loaded schedule, not {given!r}")
         name, algorithm = CALLS[call.name], given
         collective = CALLS[call.kind] if CALLS[call.kind] in COLLECTIVES else "all_reduce"
@@ -102,7 +103,7 @@ class Planner:
         if algorithm == "auto" and self._selector.topology.kind == "host":
             fans_out = collective in ("all_gather", "broadcast") and shape.hosts > 1 and shape.ranks > 2
             algorithm = "auto" if fans_out else "direct"  # a network should not carry one block many times
-        if algorithm != "auto":
+        if algorithm != "auto" and not isinstance(algorithm, Repertoire):
             choice = algorithm.algorithm if isinstance(algorithm, Decision) else algorithm
             table = self._table(Recipe(choice, collective, call.root, direct=True))
         fields = self._common(call, collective, range(ENDLESS), signals=False)
@@ -114,30 +115,36 @@ class Planner:
         return StreamPlan(table, self._engine.team.rank, self._engine.memory, signature, fields)
 
     def _known(self, call: Call, collective: str, algorithm: Choice | Decision) -> Prepared:
+        limits = range(ENDLESS)
+        if isinstance(algorithm, Repertoire) and call.name != COUNTS:
+            algorithm, limits = algorithm.pick(collective, self._engine.team.size, call.root, call.size)
         emulation = None if call.name == COUNTS else self._emulation  # a census is no part of the emulated call
         sizes, selector, dtype = range(ENDLESS), self._selector, _dtype_of(call)
         reduces = COLLECTIVES[collective].reduces and CALLS[call.name] in COLLECTIVES  # a barrier has no bits
         in_rank_order = selector.reproducible and reduces and not COLLECTIVES[collective].prefix
         in_rank_order &= algorithm != "auto" or dtype.kind not in "biu"  # integers are the same in any order
+        widens, signals = dtype.name in HALVES and COLLECTIVES[collective].reduces, not call.runs_ahead
         if call.name == COUNTS:
             algorithm, sizes = rules.rung(rules.ladder_for(collective, selector.shape), call.size)
         elif algorithm == "auto" and in_rank_order:
             algorithm, sizes = rules.rung(rules.ladder_in_rank_order(collective, selector.shape), call.size)
+        elif algorithm == "auto" and emulation and call.size and selector.topology.kind != "host":
+            algorithm = selector.fastest(collective, call.size, call.root, widens)
         elif algorithm == "auto":
             algorithm, sizes = selector.choose(collective, call.size, call.root, bool(self._engine.state.heap))
         choice, chunks, slice_bytes = algorithm if isinstance(algorithm, Decision) else (algorithm, None, None)
-        widens, signals = dtype.name in HALVES and COLLECTIVES[collective].reduces, not call.runs_ahead
         crossing = emulation.crossing if emulation else None
         in_rounds = selector.shape.has_many_cores
         recipe = Recipe(choice, collective, call.root, chunks, widens, signals, in_rounds, in_rank_order, crossing)
         table = self._table(recipe)
         if emulation:
             slicing, sizes = (
-                selector.paced_slicing(_schedules(self._place, recipe), call.size),
+                selector.paced_slicing(_schedules(self._place, recipe), call.size, widens),
                 range(call.size, call.size + 1),
             )
         else:
             slicing = selector.slicing(collective, table.heading.name, slice_bytes)
+        sizes = range(max(sizes.start, limits.start), min(sizes.stop, limits.stop))
         fields = self._common(call, collective, sizes, signals) | self._folding(call, collective, dtype)
         fields["pulling_bytes"] = self._pulling_bytes(table.heading)
         if emulation:

@@ -1,10 +1,7 @@
 """Gets a rank its step tables. Those of built-in algorithms are proved once a machine, and kept in its cache."""
 
-import pickle
 from collections.abc import Sequence
-from functools import cache
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ringcoll.algorithms.catalogue import Choice, schedule_for
@@ -16,8 +13,7 @@ from ringcoll.topology import Topology
 if TYPE_CHECKING:
     from ringcoll.compiler.lowering import Crossing
 
-_SOURCES = ("algorithms", "compiler", "schedule", "topology", "kernels/layouts")
-_MOST_FILES, _MOST_BYTES = 2000, 256 << 20
+_SOURCES = ("algorithms", "compiler", "schedule", "topology", "kernels/layouts", "kernels/graphs")
 _PATIENCE_SECONDS, _PATIENCE_PER_PAIR = 5.0, 1e-3  # then the rank that proves has been stopped, and this one proves too
 
 
@@ -26,8 +22,7 @@ class Place:
 
     def __init__(self, topology: Topology, hosts: list[int], rank: int) -> None:
         self.topology, self.hosts, self.rank = topology, hosts, rank
-        fabric = topology.kind, topology.links, topology.domains, topology.ring, topology.order, topology.ports
-        self.host_key = *fabric, topology.spec, topology.optical, tuple(hosts), hosts[rank]
+        self.host_key = topology.content, tuple(hosts), hosts[rank]
         self._hash = hash((self.host_key, rank))
 
     def __hash__(self) -> int:
@@ -74,22 +69,12 @@ def load_compiler() -> None:
         import_module(f"ringcoll.{module}")
 
 
-@cache
-def _version() -> str:
-    return store.digest_of(Path(__file__).parent.parent / folder for folder in _SOURCES)
-
-
 def table_for(place: Place, recipe: Recipe) -> Any:
     """A `StepTable`, or for a `direct` recipe a `DirectTable` or None. It takes no messages, so it cannot hang."""
     if not recipe.is_shared:
         return _compile(place, recipe, [place.rank])[0]
     ranks = [rank for rank, host in enumerate(place.hosts) if host == place.hosts[place.rank]]
-
-    def make() -> bytes:
-        tables = pickle.dumps(_compile(place, recipe, ranks))
-        store.prune("tables-*.pickle", _MOST_FILES, _MOST_BYTES - len(tables))
-        return tables
-
-    name = f"tables-{store.digest_of((), _version(), place.host_key, recipe)}.pickle"
-    tables = store.fetch(name, make, _PATIENCE_SECONDS + _PATIENCE_PER_PAIR * len(place.hosts) ** 2)
-    return pickle.loads(tables)[ranks.index(place.rank)]
+    patience = _PATIENCE_SECONDS + _PATIENCE_PER_PAIR * len(place.hosts) ** 2
+    key = place.host_key, recipe
+    tables = store.remember("tables", _SOURCES, key, lambda: _compile(place, recipe, ranks), patience)
+    return tables[ranks.index(place.rank)]

@@ -86,3 +86,9 @@ COLLECTIVES = {
         Collective("exclusive_scan", ends=lambda spot: spot.rank > 0, prefix=True, exclusive=True),
     )
 }
+
+
+def require_collective(name: str) -> str:
+    if name not in COLLECTIVES:
+        raise ValueError(f"collective {name!r} is unknown; use one of {', '.join(COLLECTIVES)}")
+    return name

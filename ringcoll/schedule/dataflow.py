@@ -124,10 +124,18 @@ class Dataflow:
                     self._received.append(inbox.popleft())
             self._first_received.append(len(self._received))
 
+    def _coarse_cells(self, rank: int) -> dict[Span, list[int]]:
+        """Neighbouring cells that none of a rank's spans tell apart count as one."""
+        operands = {operand for step in self.schedule.programs[rank] for operand in step.reads + step.writes}
+        runs = {span: self.grid.runs[span] for span in operands if type(span) is Span}
+        ends = sorted({end for own in runs.values() for run in own for end in run})
+        index = {end: place for place, end in enumerate(ends)}
+        return {span: [c for first, end in own for c in range(index[first], index[end])] for span, own in runs.items()}
+
     def _infer_needs(self, rank: int) -> None:
         writer: dict[int, int] = {}
         readers: dict[int, list[int]] = defaultdict(list)
-        cells = self.grid.cells
+        cells = self._coarse_cells(rank)
         for number in self.steps_of(rank):
             reads, writes, lane = self.steps[number]
             earlier = set()

@@ -1,18 +1,19 @@
 """A schedule: every rank's steps for one collective."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
-from itertools import chain
+from itertools import chain, starmap
 
 from ringcoll.errors import ScheduleError
 from ringcoll.schedule.collectives import COLLECTIVES, Collective
 from ringcoll.schedule.program import Builder, Group, Peer, Program, Step
 from ringcoll.schedule.spans import DATA, Span
-from ringcoll.topology import Topology
+from ringcoll.text.progress import Progress
+from ringcoll.topology.graph import SWITCHED, Path, Topology
 
 MAX_STEPS = (
     10_000_000  # over all ranks, where a wide multicast counts as several; a ring of 2,048 ranks has 8.4 million
@@ -21,13 +22,17 @@ MAX_STEPS = (
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Schedule:
-    """`programs[r]` holds rank r's steps. A `pipelined` schedule is meant to run on many slices at once."""
+    """`programs[r]` holds rank r's steps. A `pipelined` schedule is meant to run on many slices at once.
+
+    `paths` has the links that a rank chose for a peer and channel. They bear on time alone.
+    """
 
     name: str
     collective: str
     programs: tuple[tuple[Step, ...], ...]
     root: int = 0
     pipelined: bool = False
+    paths: Mapping[tuple[int, Peer], Path] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<Schedule {self.name!r}: {self.collective} on {self.size} ranks>"
@@ -36,22 +41,38 @@ class Schedule:
     def size(self) -> int:
         return len(self.programs)
 
+    @property
+    def call(self) -> str:
+        return describe_call(self.collective, self.size, self.root)
+
+    def path(self, topology: Topology, rank: int, peer: Peer) -> Path | None:
+        """The links that this message asks for, unless they are those of another fabric."""
+        path = self.paths.get((rank, peer))
+        if path and topology.joins(path, rank, peer.rank):
+            return path
+        return topology.dark_links.get((rank, peer.rank)) if peer.channel == SWITCHED else None
+
     @cached_property
     def grid(self) -> "Grid":
         return Grid(self)
 
 
+def describe_call(collective: str, size: int, root: int) -> str:
+    return f"{collective} on {size} ranks" + f" with root {root}" * COLLECTIVES[collective].rooted
+
+
 class Grid:
     """The chunks of a schedule: the pieces between all the points at which any span starts or stops.
 
-    A cell is one chunk of one buffer, numbered `buffer * chunks + chunk`.
+    A cell is one chunk of one buffer, numbered `buffer * chunks + chunk`. `runs` has a span's cells as ranges.
     """
 
     def __init__(self, schedule: Schedule) -> None:
         self.collective: Collective = COLLECTIVES[schedule.collective]
         self.blocks = schedule.size if self.collective.blocked else 1
         spans = _spans(schedule)
-        points = {point for span in spans for part in span.ranges for point in part}
+        ends = {id(point): point for span in spans for part in span.ranges for point in part}  # fractions hash slowly
+        points = set(ends.values())
         points |= {Fraction(block, self.blocks) for block in range(self.blocks + 1)}
         if self.collective.transposes:  # blocks change places, so all must be cut alike
             inside = {point * self.blocks % 1 for point in points}
@@ -60,14 +81,13 @@ class Grid:
         self.chunks = len(self.cuts) - 1
         self.block_of = [int(cut * self.blocks) for cut in self.cuts[:-1]]
         index = {cut: chunk for chunk, cut in enumerate(self.cuts)}
-        self.cells = {
-            span: tuple(
-                span.buffer * self.chunks + chunk
-                for start, stop in span.ranges
-                for chunk in range(index[start], index[stop])
-            )
+        place = {key: index[point] for key, point in ends.items()}
+        self.runs = {
+            span: [(base + place[id(start)], base + place[id(stop)]) for start, stop in span.ranges]
             for span in spans
+            for base in [span.buffer * self.chunks]
         }
+        self.cells = {span: tuple(chain.from_iterable(starmap(range, runs))) for span, runs in self.runs.items()}
 
     def name(self, cell: int) -> str:
         buffer, chunk = divmod(cell, self.chunks)
@@ -110,17 +130,23 @@ def build(
     root: int = 0,
     chunks: int | None = None,
     pipelined: bool = False,
+    only: Container[int] | None = None,
 ) -> Schedule:
-    """Run `builder` for every rank. A lone rank has nothing to exchange, so its program is empty."""
+    """Run `builder` for every rank, or `only` for some. A lone rank has nothing to exchange, so it has no steps."""
     data = Span()
     programs: list[tuple[Step, ...]] = [()] * topology.size
-    steps, root_index = 0, topology.ring.index(root)
+    steps, root_index, paths = 0, topology.ring.index(root), {}
+    members = [(index, rank) for index, rank in enumerate(topology.ring) if only is None or rank in only]
+    progress = Progress(f"writing the ranks of {name} {collective}", len(members))
     with bulk_allocation():
-        for index, rank in enumerate(topology.ring if topology.size > 1 else ()):
+        for done, (index, rank) in enumerate(members if topology.size > 1 else (), 1):
             program = Program(rank, topology, chunks)
             builder(program, Group(topology.ring, index, root=root_index), data)
             programs[rank] = tuple(program.steps)
+            paths |= {(rank, peer): path for peer, path in program.paths.items()}
+            if done > 1:  # the first may have planned for all, and said so itself
+                progress.show(done)
             steps += max(len(program.steps), sum(len(step.writes) for step in program.steps) // 2)
-            if steps > MAX_STEPS or (index >= 7 and steps * topology.size > 2 * MAX_STEPS * (index + 1)):
+            if steps > MAX_STEPS or (done >= 8 and steps * topology.size > 2 * MAX_STEPS * done):
                 raise ScheduleError(f"{name} on {topology.size} ranks passes the limit of {MAX_STEPS:,} steps")
-    return Schedule(name, collective, tuple(programs), root, pipelined)
+    return Schedule(name, collective, tuple(programs), root, pipelined, paths)

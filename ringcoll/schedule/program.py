@@ -7,7 +7,7 @@ from itertools import count
 from typing import NamedTuple
 
 from ringcoll.schedule.spans import DATA, Span
-from ringcoll.topology import Topology
+from ringcoll.topology.graph import Path, Topology
 
 
 class Peer(NamedTuple):
@@ -76,6 +76,7 @@ class Program:
         self.topology = topology
         self.chunks = chunks
         self.steps: list[Step] = []
+        self.paths: dict[Peer, Path] = {}
         self._lane = 0
         self._lanes = count(1)
         self._buffers = count(DATA + 1)
@@ -83,6 +84,13 @@ class Program:
     def step(self, reads: Iterable[Span | Peer], writes: Iterable[Span | Peer]) -> None:
         """Add a step to this lane. Reading a peer receives, and writing one sends without waiting."""
         self.steps.append(Step(tuple(reads), tuple(writes), self._lane))
+
+    def route(self, peer: Peer, links: Iterable[int]) -> None:
+        """Send to this peer and channel over these links, which are places in `topology.links`, and over no others."""
+        path = tuple(links)
+        if not self.topology.joins(path, self.rank, peer.rank):
+            raise ValueError(f"the links {list(path)} do not lead from rank {self.rank} to rank {peer.rank}")
+        self.paths[peer] = path
 
     def lane(self) -> "Program":
         """A new lane of this program. It waits for other lanes only where they touch the same span."""

@@ -2,12 +2,15 @@
 
 from typing import NamedTuple
 
+from ringcoll.kernels import store
 from ringcoll.schedule import Schedule
-from ringcoll.schedule.pipeline import pipeline_for
 from ringcoll.selection import rules
 from ringcoll.selection.rules import Decision, Shape, SliceRule
 from ringcoll.selection.tuning import Tuning
 from ringcoll.topology import Topology
+
+_SOURCES = ("algorithms", "schedule", "selection", "simulate", "topology", "kernels/graphs")
+_PATIENCE_SECONDS = 300.0
 
 
 class Slicing(NamedTuple):
@@ -30,17 +33,30 @@ class Selector(NamedTuple):
     def choose(self, collective: str, size: int, root: int, shared_arrays: bool) -> tuple[Decision, range]:
         """For a buffer of `size` bytes. Also returns the sizes for which the answer is the same."""
         if self.topology.kind != "host" and size:
-            from ringcoll.selection.fabric import fastest_on_fabric  # which loads the simulator
-
             octave = 1 << size.bit_length() - 1
-            return Decision(fastest_on_fabric(collective, self.topology, size, root)), range(octave, 2 * octave)
+            return self.fastest(collective, octave, root), range(octave, 2 * octave)
         tuned = self.tuning.ladder(collective) if self.tuning and not shared_arrays else None
         decision, sizes = rules.rung(tuned or rules.ladder_for(collective, self.shape, shared_arrays), size)
         return decision, sizes if self.topology.kind == "host" else range(1)
+
+    def fastest(self, collective: str, size: int, root: int, widens: bool = False) -> Decision:
+        """On the described fabric. One rank of a machine simulates, and the others read its answer."""
+
+        def simulate() -> str:
+            from ringcoll.selection.fabric import Case
+
+            return Case(collective, self.topology, root, None, widens).simulator("auto", size).schedule.name
+
+        key = self.topology.content, collective, size, root, widens
+        return Decision(store.remember("choice", _SOURCES, key, simulate, _PATIENCE_SECONDS))
 
     def slicing(self, collective: str, algorithm: str, slice_bytes: int | None) -> Slicing:
         usual = rules.slice_rule(collective, algorithm, self.shape)
         return Slicing(SliceRule(slice_bytes, slice_bytes) if slice_bytes else usual, rules.window(self.shape))
 
-    def paced_slicing(self, schedule: Schedule, size: int) -> Slicing:
-        return Slicing(SliceRule(max(size, 1), max(size, 1)), *pipeline_for(schedule, self.topology, size))
+    def paced_slicing(self, schedule: Schedule, size: int, widens: bool) -> Slicing:
+        """The pipeline that the simulator finds best."""
+        from ringcoll.simulate import Simulator
+
+        pipeline = Simulator(schedule, self.topology, widens).predict(size)[1:] if schedule.pipelined else (1, 1)
+        return Slicing(SliceRule(max(size, 1), max(size, 1)), *pipeline)

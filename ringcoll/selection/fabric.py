@@ -1,43 +1,86 @@
-"""What `auto` runs on a described fabric: the algorithm with the least simulated time."""
+"""What `auto` runs on a described fabric: the algorithm with the least simulated time.
+
+An algorithm is passed over only if a time that it cannot beat is above the best so far. On a large fabric, a few
+ranks' steps often show that, so that the rest need not be written.
+"""
 
 import math
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
+from heapq import heappop, heappush
 
-from ringcoll.algorithms.catalogue import applicable, schedule_for
-from ringcoll.errors import ScheduleError
-from ringcoll.simulate.events import Simulator
+from ringcoll.algorithms.catalogue import Choice, applicable, schedule_for
+from ringcoll.errors import ScheduleError, TopologyError
+from ringcoll.schedule.model import bulk_allocation
+from ringcoll.schedule.repertoire import Repertoire
+from ringcoll.schedule.verify import prove
+from ringcoll.simulate import Simulator
+from ringcoll.simulate.outline import outline, sample_ranks
+from ringcoll.text.progress import Progress
 from ringcoll.topology import Topology
 
-_MARGIN = 0.98  # a later, more intricate algorithm must win by this much
+_SAMPLES = (1, 16, 64)  # ranks, each tried if the one before showed something
+_SMALL = 48  # ranks, below which whole schedules are cheap to write and to keep
+_TIE = 1 + 1e-9
 
 
-@lru_cache(maxsize=8)
-def _candidates(collective: str, topology: Topology, root: int) -> dict[str, tuple[Simulator, float]]:
-    """Each algorithm's simulator, and the seconds that its busiest link needs for one byte of the buffer."""
-    candidates = {}
-    switched = any(link.target >= topology.size for link in topology.links)
-    for name in applicable(collective, topology):
-        if name == "xtree" and switched:  # its trees are slow to grow, and through a switch a ring is as good
-            continue
-        with suppress(ScheduleError):  # too large for this algorithm
-            simulator = Simulator(schedule_for(name, collective, topology, root), topology)
-            busy = (load / link.bytes_per_second for load, link in zip(simulator.link_loads(), topology.links))
-            candidates[name] = simulator, max(busy, default=0.0)
-    return candidates
+@dataclass(frozen=True)
+class Case:
+    """A collective on a fabric. If `widens`, partial sums take twice the bytes."""
+
+    collective: str
+    topology: Topology
+    root: int = 0
+    chunks: int | None = None
+    widens: bool = False
+
+    def simulator(self, algorithm: Choice, size_bytes: int) -> Simulator:
+        """Of what this algorithm runs at this size."""
+        if isinstance(algorithm, Repertoire):
+            algorithm, _ = algorithm.pick(self.collective, self.topology.size, self.root, size_bytes)
+        if algorithm == "auto":
+            with bulk_allocation():
+                return _fastest(self, size_bytes)
+        return (_kept if self.topology.size < _SMALL else _latest)(self, algorithm)
 
 
-@lru_cache(maxsize=256)
-def _fastest(collective: str, topology: Topology, size: int, root: int) -> str:
-    best, least = "", math.inf
-    for name, (simulator, busiest) in sorted(
-        _candidates(collective, topology, root).items(), key=lambda c: round(math.log(c[1][1] or 1), 6)
-    ):
-        if busiest * size < least * _MARGIN and (seconds := simulator.predict(size).seconds) < least * _MARGIN:
-            best, least = name, seconds
+def _build(case: Case, algorithm: Choice) -> Simulator:
+    schedule = schedule_for(algorithm, case.collective, case.topology, case.root, case.chunks)
+    if callable(algorithm):
+        prove(schedule)
+    return Simulator(schedule, case.topology, case.widens)
+
+
+_kept, _latest = lru_cache(maxsize=64)(_build), lru_cache(maxsize=1)(_build)
+
+
+def _floor(case: Case, name: str, count: int, size_bytes: int) -> float:
+    """What so many ranks' steps show. If a schedule chooses its paths, only the senders would know them."""
+    ranks = sample_ranks(case.topology, case.root, count)
+    part = schedule_for(name, case.collective, case.topology, case.root, case.chunks, only=ranks)
+    return 0.0 if part.paths else Simulator(outline(part, ranks), case.topology).least_seconds(size_bytes)
+
+
+def _fastest(case: Case, size_bytes: int) -> Simulator:
+    """Always look closer at the one with the lowest floor. Of several that tie, the first in the catalogue wins."""
+    names = applicable(case.collective, case.topology)
+    samples = [count for count in _SAMPLES if 3 * count <= case.topology.size >= _SMALL]
+    waiting = [(0.0, 0, place) for place in range(len(names))]
+    progress = Progress(f"choosing an algorithm on {case.topology.spec}", len(names))
+    best, least, first = None, math.inf, len(names)
+    while waiting and waiting[0][0] <= least * _TIE:
+        floor, level, place = heappop(waiting)
+        progress.show(len(names) - len(waiting), f"now {names[place]}")
+        with suppress(ScheduleError, TopologyError):  # it is past a limit
+            if level < len(samples):
+                found = _floor(case, names[place], samples[level], size_bytes)
+                heappush(waiting, (max(floor, found), level + 1 if found > 1.1 * floor else len(samples), place))
+                continue
+            simulator = case.simulator(names[place], size_bytes)
+            if simulator.least_seconds(size_bytes) <= least * _TIE:
+                seconds = simulator.predict(size_bytes).seconds
+                if seconds * _TIE < least or (seconds <= least * _TIE and place < first):
+                    best, least, first = simulator, seconds, place
+    assert best  # a tree or a chain is within every limit
     return best
-
-
-def fastest_on_fabric(collective: str, topology: Topology, size: int, root: int = 0) -> str:
-    """The algorithm with the least simulated time, at the nearest power of two below this size."""
-    return _fastest(collective, topology, 1 << max(size.bit_length() - 1, 0), root)

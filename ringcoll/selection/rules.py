@@ -179,12 +179,14 @@ def slice_rule(collective: str, algorithm: str, shape: Shape) -> SliceRule:
 def pulling_bytes(collective: str, shape: Shape) -> int:
     """The least block that its reader has the kernel copy from the sender's array.
 
-    That saves the sender's copy, but is slower than reading staging. So it pays where the sender has many blocks to
-    copy, each for one reader. It loses where one rank reads them all, or all read the same one.
+    That saves the sender's copy, but is slower than reading staging from a cache nearby. So it pays where the sender
+    has many blocks to copy, each for one reader. Cores that share no cache pass staging to and fro four times slower,
+    and a virtual machine does not say when that is so. So ranks with a core each pull a gather's larger blocks too.
     """
-    if shape.hosts > 1 or collective not in ("all_to_all", "scatter"):
-        return 1 << 62
-    return _PULLING_BYTES * (8 if collective == "scatter" and shape.ranks == 2 else 1)
+    if shape.hosts == 1 and collective in ("all_to_all", "scatter"):
+        return _PULLING_BYTES * (8 if collective == "scatter" and shape.ranks == 2 else 1)
+    pulls = shape.hosts == 1 and shape.crowding <= 1 and collective in ("all_gather", "gather")
+    return 2 * _PULLING_BYTES if pulls else 1 << 62
 
 
 def ring_bytes(shape: Shape) -> int:

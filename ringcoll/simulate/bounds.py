@@ -1,119 +1,63 @@
-"""Lower bounds: times that no schedule can beat on a fabric.
+"""Lower bounds: times that no schedule can beat on a fabric."""
 
-Each comes from a set of ranks and the least total rate that joins it to the rest, which is a maximum
-flow. Any choice of sets gives a true bound, so only likely ones are tried.
-"""
-
-from collections import defaultdict
-from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
 
 from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.topology import Topology
+from ringcoll.topology.cuts import least_seconds, networks_of
+from ringcoll.topology.matrices import Matrices, matrices_of, shortest_arcs
 
-_MOST_SETS = 48  # of one family; a fabric's sets are mostly alike, and each costs a maximum flow
-_CAPACITY = 1 << 30  # SciPy's flows are 32-bit integers
-
-
-class _Cuts:
-    def __init__(self, topology: Topology) -> None:
-        from scipy.sparse import csr_array
-        from scipy.sparse.csgraph import dijkstra
-
-        self.topology = topology
-        self.sources, self.targets = np.array([link[:2] for link in topology.links]).T
-        ports = topology.ports
-        self.rates = np.array(
-            [min([k.bytes_per_second, *(ports[p].bytes_per_second for p in k.ports)]) for k in topology.links]
-        )
-        quickest: dict[tuple[int, int], float] = {}
-        for link in topology.links:
-            quickest[link[:2]] = min(link.latency_seconds, quickest.get(link[:2], np.inf))
-        latencies = csr_array((list(quickest.values()), np.array(list(quickest)).T), (len(topology.nodes),) * 2)
-        self.latency = lambda start, reverse: dijkstra(latencies.T if reverse else latencies, indices=start)
-
-    def rate(self, ranks: frozenset[int]) -> float:
-        """An upper limit on the bytes a second that can leave these ranks for the others."""
-        from scipy.sparse import csr_array
-        from scipy.sparse.csgraph import maximum_flow
-
-        node = np.arange(len(self.topology.nodes)) + 2
-        node[: self.topology.size] = 1
-        node[list(ranks)] = 0
-        unit = self.rates.sum() / _CAPACITY
-        capacities = np.ceil(self.rates / unit).astype(np.int32)
-        graph = csr_array((capacities, (node[self.sources], node[self.targets])), (len(node) + 2,) * 2)
-        return float(maximum_flow(graph, 0, 1).flow_value * unit)
-
-    def partitions(self) -> Iterator[list[frozenset[int]]]:
-        """The ranks one by one, and by domain at each level."""
-        topology = self.topology
-        yield [frozenset([rank]) for rank in range(topology.size)]
-        for level in range(len(topology.domains[0])):
-            domains = defaultdict(list)
-            for rank, path in enumerate(topology.domains):
-                domains[path[: level + 1]].append(rank)
-            if len(domains) > 1:
-                yield list(map(frozenset, domains.values()))
-
-    def leaving(self, ranks: frozenset[int]) -> float:
-        """The rate of the links that start at these ranks and end elsewhere. Cheaper than `rate`, and no less."""
-        inside = np.zeros(len(self.topology.nodes), bool)
-        inside[list(ranks)] = True
-        return float(self.rates[inside[self.sources] & ~inside[self.targets]].sum())
-
-
-class _Limits:
-    """`sets` pairs rank sets with the rate that leaves each. `spread` is the best p-way bound on all-reduce."""
-
-    def __init__(self, topology: Topology) -> None:
-        self.cuts = cuts = _Cuts(topology)
-        everyone = frozenset(range(topology.size))
-        self.sets: dict[frozenset[int], float] = {}
-        self.spread = 0.0
-        for parts in cuts.partitions():
-            rates = {part: cuts.leaving(part) for part in parts}
-            for part in sorted(parts, key=rates.__getitem__)[:_MOST_SETS]:
-                rates[part] = self.sets[part] = cuts.rate(part)
-                self.sets[everyone - part] = cuts.rate(everyone - part)
-            self.spread = max(self.spread, 2 * (len(parts) - 1) / sum(rates.values()))
-        for order in (topology.ring, range(topology.size)):
-            for half in (frozenset(order[: topology.size // 2]), frozenset(order[topology.size // 2 :])):
-                self.sets[half] = cuts.rate(half)
-
-
-_limits = lru_cache(maxsize=4)(_Limits)
+_MOST_VARIABLES = 12_000  # ranks times links, for which the linear program takes about a second
+_MOST_SEARCHED = 20_000_000  # ranks times links, for the distances between all pairs
 
 
 def lower_bound(collective: str, topology: Topology, size_bytes: int, root: int = 0) -> float:
     """Seconds: the larger of the rate bound and the latency to the farthest rank."""
-    size = topology.size
-    if size == 1:
+    if topology.size == 1:
         return 0.0
-    limits = _limits(topology)
+    per_byte = least_seconds(collective, topology, root)
+    if collective == "all_to_all":
+        per_byte = max(per_byte, _exchange_seconds(topology))
+    return max(per_byte * size_bytes, _latency(collective, topology, root))
 
-    def must_leave(ranks: frozenset[int]) -> float:
-        """In whole buffers."""
-        inside, outside = len(ranks) / size, 1 - len(ranks) / size
-        precedes_an_outsider = float(min(ranks) < size - len(ranks))  # or else these are the highest ranks
-        return {
-            "all_reduce": 1.0,
-            "all_gather": inside,
-            "reduce_scatter": outside,
-            "all_to_all": len(ranks) * outside,
-            "broadcast": float(root in ranks),
-            "reduce": float(root not in ranks),
-            "gather": inside * (root not in ranks),
-            "scatter": outside * (root in ranks),
-            "scan": precedes_an_outsider,
-            "exclusive_scan": precedes_an_outsider,
-        }[collective]
 
-    per_byte = max(must_leave(ranks) / rate for ranks, rate in limits.sets.items())
-    if collective == "all_reduce":
-        per_byte = max(per_byte, limits.spread)
-    start = 0 if COLLECTIVES[collective].prefix else root
-    latency = limits.cuts.latency(start, collective in ("reduce", "gather"))[:size].max()
-    return float(max(per_byte * size_bytes, latency))
+def _distances(matrices: Matrices, lengths: np.ndarray, starts: list[int], backwards: bool = False) -> np.ndarray:
+    from scipy.sparse.csgraph import dijkstra
+
+    arcs, _ = shortest_arcs(matrices.sources, matrices.targets, lengths, matrices.node_count)
+    return dijkstra(arcs.T if backwards else arcs, indices=starts)[:, : matrices.size]
+
+
+@lru_cache(maxsize=16)
+def _latency(collective: str, topology: Topology, root: int) -> float:
+    kind, matrices = COLLECTIVES[collective], matrices_of(topology)
+    starts = [root] if kind.rooted else [0] if kind.prefix else networks_of(topology)[0].witnesses
+    return float(_distances(matrices, matrices.latencies, starts, collective in ("reduce", "gather")).max())
+
+
+@lru_cache(maxsize=4)
+def _exchange_seconds(topology: Topology) -> float:
+    """At any prices for the links' time, each block pays at least for its cheapest path. The links must earn that."""
+    matrices, work = matrices_of(topology), topology.size * len(topology.links)
+    if work > _MOST_SEARCHED:
+        return 0.0
+    prices = _best_prices(matrices) if work <= _MOST_VARIABLES else np.ones(len(matrices.byte_seconds))
+    paid = _distances(matrices, matrices.link_prices(prices), list(range(topology.size))).sum() / topology.size
+    return float(paid / prices.sum())
+
+
+def _best_prices(matrices: Matrices) -> np.ndarray:
+    """The dual of the fastest flows from every rank to all others, at which the bound is exact."""
+    from scipy import sparse
+    from scipy.optimize import linprog
+
+    size, links, resources = matrices.size, len(matrices.rates), len(matrices.byte_seconds)
+    ends = np.concatenate([matrices.targets, matrices.sources]), np.tile(np.arange(links), 2)
+    entering = sparse.csr_array((np.repeat([1.0, -1.0], links), ends), (matrices.node_count, links))
+    due = (np.arange(matrices.node_count) < size) - size * np.eye(size, matrices.node_count)
+    busy = sparse.hstack([matrices.occupancy / np.median(matrices.byte_seconds)] * size + [-np.ones((resources, 1))])
+    kept = sparse.hstack([sparse.block_diag([entering] * size), sparse.csr_array((due.size, 1))])
+    found = linprog([0] * (size * links) + [1], busy, np.zeros(resources), kept, due.ravel(), method="highs-ipm")
+    return np.maximum(-found.ineqlin.marginals, 0) if found.success else np.ones(resources)

@@ -4,12 +4,14 @@ from collections import defaultdict
 from dataclasses import replace
 
 from ringcoll.text.units import parse_rate, parse_time
-from ringcoll.topology.embedding import find_ring, reachable
+from ringcoll.topology.embedding import find_ring, missing_route
 from ringcoll.topology.graph import MAX_DEVICES, Link, Port, Topology
+from ringcoll.topology.kinds import Wire
+from ringcoll.topology.lattices import find_lattice
 from ringcoll.topology.sections import Section
 from ringcoll.topology.specs import DEFAULT_WIRE
 
-GRAPH_KEYS = ("bw", "lat", "devices", "switches", "ports", "links", "domains")
+GRAPH_KEYS = ("bw", "lat", "gap", "devices", "switches", "ports", "links", "domains")
 MAX_DOMAIN_DEPTH = 16
 
 
@@ -27,8 +29,9 @@ def read_graph(file: Section) -> Topology:
     links = _links(file, nodes, port_numbers)
     domains = _domains(file.table("domains"), devices)
     topology = Topology(str(file.path), "graph", (*devices, *switches), links, domains, (), ports)
-    _check_connected(file, topology)
-    return replace(topology, ring=find_ring(topology))
+    if gap := missing_route(topology):
+        raise file.error("links", f"the graph is disconnected, with {gap}; add a link")
+    return replace(topology, ring=find_ring(topology), lattice=find_lattice(topology))
 
 
 def _declare(section: Section, key: str, name: str, numbers: dict[str, int]) -> None:
@@ -56,18 +59,20 @@ def _ports(file: Section) -> tuple[tuple[Port, ...], dict[str, int]]:
 def _links(file: Section, nodes: dict[str, int], port_numbers: dict[str, int]) -> tuple[Link, ...]:
     default_rate = file.quantity("bw", parse_rate, DEFAULT_WIRE.bytes_per_second)
     default_latency = file.quantity("lat", parse_time, DEFAULT_WIRE.latency_seconds)
+    default_gap = file.quantity("gap", parse_time, 0.0)
     links = []
     for entry in file.entries("links"):
-        entry.allow("from", "to", "bw", "lat", "one_way", "ports")
+        entry.allow("from", "to", "bw", "lat", "gap", "one_way", "ports")
         source, target = (_find(entry, end, entry.text(end), nodes, "devices or switches") for end in ("from", "to"))
         if source == target:
             raise entry.error("to", f"the link joins {entry.text('to')} to itself; name two different nodes")
         rate = entry.quantity("bw", parse_rate, default_rate)
         latency = entry.quantity("lat", parse_time, default_latency)
+        wire = Wire(rate, latency, entry.quantity("gap", parse_time, default_gap))
         ports = tuple(sorted({_find(entry, "ports", name, port_numbers, "[[ports]]") for name in entry.names("ports")}))
-        links.append(Link(source, target, rate, latency, ports))
+        links.append(wire.link(source, target, ports))
         if not entry.flag("one_way"):
-            links.append(Link(target, source, rate, latency, ports))
+            links.append(wire.link(target, source, ports))
     return tuple(links)
 
 
@@ -105,11 +110,3 @@ def _enclosing(table: Section, name: str, parent: dict[str, str]) -> list[str]:
             raise table.error(name, f"passes the limit of {MAX_DOMAIN_DEPTH} nested domains; merge some")
         chain.append(name)
     return chain[::-1]
-
-
-def _check_connected(file: Section, topology: Topology) -> None:
-    forward = [(link.source, link.target) for link in topology.links]
-    for step, arcs in ((1, forward), (-1, [(target, source) for source, target in forward])):
-        if missed := set(range(topology.size)).difference(reachable(arcs)):
-            source, target = (topology.nodes[0], topology.nodes[min(missed)])[::step]
-            raise file.error("links", f"the graph is disconnected, with no route from {source} to {target}; add a link")

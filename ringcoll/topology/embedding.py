@@ -25,6 +25,15 @@ def reachable(arcs: Iterable[Arc]) -> list[int]:
     return list(seen)
 
 
+def missing_route(topology: Topology) -> str | None:
+    """Words for two devices that no route joins, if there are any."""
+    forward = [(link.source, link.target) for link in topology.links]
+    for step, arcs in ((1, forward), (-1, [(target, source) for source, target in forward])):
+        if missed := set(range(topology.size)).difference(reachable(arcs)):
+            return "no route from {} to {}".format(*(topology.nodes[0], topology.nodes[min(missed)])[::step])
+    return None
+
+
 def find_ring(topology: Topology) -> tuple[int, ...]:
     """A ring that keeps each domain together, and needs no device as a relay if the search finds such a one.
 
@@ -52,10 +61,13 @@ def _round(topology: Topology, rank: int) -> list[tuple[int, ...]]:
 
 def _choices(topology: Topology) -> list[frozenset[Arc]]:
     """The sets of links to try: fast ones first, and first those with a way back, which two-way algorithms need."""
-    rates = sorted({link.bytes_per_second for link in topology.links}, reverse=True)
+    bundles: dict[Arc, float] = defaultdict(float)
+    for link in topology.links:
+        bundles[link.source, link.target] += link.bytes_per_second
+    rates = sorted(set(bundles.values()), reverse=True)
     choices = []
     for floor in rates[:3] + rates[-1:]:
-        arcs = frozenset(link[:2] for link in topology.links if link.bytes_per_second >= floor)
+        arcs = frozenset(arc for arc, rate in bundles.items() if rate >= floor)
         choices += [frozenset(arc for arc in arcs if arc[::-1] in arcs), arcs]
     return list(dict.fromkeys(choices))
 

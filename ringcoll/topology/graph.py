@@ -1,17 +1,24 @@
 """A fabric as a directed multigraph."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cached_property
+from itertools import takewhile
+from typing import NamedTuple, TypeVar
 
 MAX_DEVICES = 16_384
 MAX_LINKS = 1_000_000
+SWITCHED = -1  # the channel that takes a dark link to its peer, where there is one
+
+Path = tuple[int, ...]  # links, by their place in a topology's list, from a sender to a receiver
+_Part = TypeVar("_Part")
 
 
 class Link(NamedTuple):
     """One direction of a cable. Its traffic also counts against each of the shared `ports`.
 
     A link with `switch_seconds` is dark: it carries only messages that ask for it, and each first waits that long.
+    Every message holds it for `gap_seconds` beyond its bytes.
     """
 
     source: int
@@ -20,6 +27,7 @@ class Link(NamedTuple):
     latency_seconds: float
     ports: tuple[int, ...] = ()
     switch_seconds: float = 0.0
+    gap_seconds: float = 0.0
 
 
 class Port(NamedTuple):
@@ -45,6 +53,7 @@ class OpticalDomain:
     latency_seconds: float
     switch_seconds: float
     binary: bool = False
+    gap_seconds: float = 0.0
 
     @property
     def healthy(self) -> list[int]:
@@ -64,6 +73,13 @@ class OpticalDomain:
         return f"node{device[0]}.device{device[1]}"
 
 
+class Lattice(NamedTuple):
+    """The shape of a grid, and each device's place in it, with the last dimension counting fastest."""
+
+    shape: tuple[int, ...]
+    places: tuple[int, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Topology:
     """Nodes 0 to `size - 1` are the devices, and device r holds rank r. The rest are switches.
@@ -72,6 +88,7 @@ class Topology:
     `ring` visits every rank, along physical links where it can.
     `order` has the ranks in the fabric's own numbering of its devices, or is empty if that is rank order.
     `optical` is what a `khop` fabric was lit from.
+    `whole` is the fabric that this is a part of, which has the same links. `in_whole` has each node's number there.
     """
 
     spec: str
@@ -83,10 +100,46 @@ class Topology:
     ports: tuple[Port, ...] = field(default=(), repr=False)
     order: tuple[int, ...] = field(default=(), repr=False)
     optical: OpticalDomain | None = field(default=None, repr=False)
+    lattice: Lattice | None = field(default=None, repr=False)
+    whole: "Topology | None" = field(default=None, repr=False)
+    in_whole: tuple[int, ...] = field(default=(), repr=False)
 
     @property
     def size(self) -> int:
         return len(self.domains)
+
+    @property
+    def content(self) -> tuple[object, ...]:
+        """All that a schedule may depend on, as a value."""
+        own = self.spec, self.kind, self.links, self.domains, self.ring, self.ports, self.order, self.optical
+        return *own, self.lattice, self.in_whole, self.whole and self.whole.domains
+
+    @cached_property
+    def tiers(self) -> list[list[int]]:
+        """The switches, by their distance from a device."""
+        tiers, tier, seen = [], list(range(self.size)), set(range(self.size))
+        while len(seen) < len(self.nodes):
+            near = {other for node in tier for other in self.neighbours[node]} - seen
+            tiers.append(tier := sorted(near or set(range(len(self.nodes))) - seen))
+            seen.update(tier)
+        return tiers
+
+    @cached_property
+    def neighbours(self) -> list[set[int]]:
+        """By node: those that a link joins it to, in either direction."""
+        neighbours: list[set[int]] = [set() for _ in self.nodes]
+        for link in self.links:
+            neighbours[link.source].add(link.target)
+            neighbours[link.target].add(link.source)
+        return neighbours
+
+    @cached_property
+    def homes(self) -> dict[int, tuple[int, ...]]:
+        """By node: the domains round it. Those of a switch are round all that it serves."""
+        homes = dict(enumerate(self.domains))
+        for tier in self.tiers:
+            homes |= {node: shared_start(homes[n] for n in self.neighbours[node] if n in homes) for node in tier}
+        return homes
 
     def by_domain(self, ranks: Sequence[int], level: int) -> list[list[int]]:
         """These ranks, grouped by their domain at a level. Below the last level, each rank is its own."""
@@ -95,13 +148,34 @@ class Topology:
             groups.setdefault((*self.domains[rank], rank)[: level + 1], []).append(rank)
         return list(groups.values())
 
-    def resources(self, route: Sequence[int]) -> list[tuple[int, float]]:
-        """The links of a route and their ports, each with its rate. Ports are numbered after all links."""
-        links, ports = self.links, self.ports
-        held = [(link, links[link].bytes_per_second) for link in route]
-        return held + [(len(links) + p, ports[p].bytes_per_second) for link in route for p in links[link].ports]
+    def in_device_order(self, ranks: Iterable[int]) -> list[int]:
+        """By the fabric's own numbers. Where domains are alike, devices in the same place often share a rail."""
+        return sorted(ranks, key=self.in_whole.__getitem__ if self.whole else None)
+
+    def joins(self, path: Path, source: int, target: int) -> bool:
+        """Whether these links of this fabric lead from the one node to the other."""
+        for number in path:
+            if not 0 <= number < len(self.links) or self.links[number].source != source:
+                return False
+            source = self.links[number].target
+        return source == target
+
+    @cached_property
+    def dark_links(self) -> dict[tuple[int, int], Path]:
+        """By their ends."""
+        return {link[:2]: (index,) for index, link in enumerate(self.links) if link.switch_seconds}
+
+    def resources(self, link: int) -> list[tuple[int, float]]:
+        """A link and its ports, each with its rate. Ports are numbered after all links."""
+        ports = [(len(self.links) + port, self.ports[port].bytes_per_second) for port in self.links[link].ports]
+        return [(link, self.links[link].bytes_per_second), *ports]
 
 
 def hops(ring: Sequence[int]) -> list[tuple[int, int]]:
     """Each member of a ring with the next one. A ring of one has no hops."""
     return list(zip(ring, (*ring[1:], *ring[:1]))) if len(ring) > 1 else []
+
+
+def shared_start(paths: Iterable[Sequence[_Part]]) -> tuple[_Part, ...]:
+    """The start that all these paths have in common."""
+    return tuple(parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, zip(*paths)))

@@ -1,12 +1,16 @@
-"""Chiplet grids and the rings through them. Devices are numbered row by row."""
+"""Grids of any number of dimensions, and the rings through them. Devices are numbered row by row."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from itertools import pairwise, product
 
-from ringcoll.topology.graph import Link, Topology, hops
+from ringcoll.topology.embedding import find_ring, missing_route
+from ringcoll.topology.graph import Lattice, Link, Topology, hops
 from ringcoll.topology.kinds import Wire, cable
 
 Cell = tuple[int, int]  # row, column
+Shape = tuple[int, ...]
 
 # A grid with two odd sides has no cycle, so its ring grows from a corner block with one longer hop.
 # In the figure of eight that hop, from the last cell to the first, has two cables to itself.
@@ -15,46 +19,88 @@ _DIAGONAL = (0, 1, 2, 5, 8, 7, 6, 3, 4)  # 3x3
 _SKIP = (0, 2, 1, 4, 5, 8, 7, 6, 3)  # 3x3; the first hop is a link of an EquiMesh's top side
 
 
-def mesh(spec: str, rows: int, columns: int, wire: Wire) -> Topology:
-    return _grid(spec, "mesh", rows, columns, wire, [], _mesh_ring(rows, columns))
+def mesh(spec: str, shape: Shape, wire: Wire) -> Topology:
+    return _grid(spec, "mesh", shape, wire, [], _ring(shape, closes=False))
 
 
-def torus(spec: str, rows: int, columns: int, wire: Wire) -> Topology:
-    """A mesh whose rows and columns close. Where one has two devices, they share two cables."""
-    across, down = _lines(rows, columns)
-    wraps = [link for line in across + down if len(line) > 1 for link in cable(line[-1], line[0], wire)]
-    ring = _snake(rows, columns) if rows % 2 and columns % 2 else _mesh_ring(rows, columns)
-    return _grid(spec, "torus", rows, columns, wire, wraps, ring)
+def torus(spec: str, shape: Shape, wire: Wire) -> Topology:
+    """A mesh whose lines close. Where one has two devices, they share two cables."""
+    wraps = [link for line in _lines(shape) if len(line) > 1 for link in cable(line[-1], line[0], wire)]
+    return _grid(spec, "torus", shape, wire, wraps, _ring(shape, closes=True))
 
 
-def equimesh(spec: str, rows: int, columns: int, wire: Wire) -> Topology:
+def hypercube(spec: str, dimensions: int, wire: Wire) -> Topology:
+    return replace(mesh(spec, (2,) * dimensions, wire), kind="hypercube")
+
+
+def equimesh(spec: str, shape: Shape, wire: Wire) -> Topology:
     """A mesh with a one-way folded ring along each side, so that every device has four links each way."""
-    across, down = _lines(rows, columns)
+    rows, columns = shape
+    across, down = _lines(shape)[:rows], _lines(shape)[rows:]
     sides = [_fold(across[0]), _fold(down[-1]), _fold(across[-1])[::-1], _fold(down[0])[::-1]]
-    folded = [Link(a, b, *wire) for side in sides for a, b in hops(side)]
+    folded = [wire.link(a, b) for side in sides for a, b in hops(side)]
     if min(rows, columns) == 1:
-        ring = [divmod(device, columns) for device in _fold(range(rows * columns))]
+        ring = _fold(range(rows * columns))
     elif rows % 2 and columns % 2:
-        ring = _grow(_SKIP, 3, rows, columns)
+        ring = [row * columns + column for row, column in _grow(_SKIP, 3, rows, columns)]
     else:
-        ring = _mesh_ring(rows, columns)
-    return _grid(spec, "equimesh", rows, columns, wire, folded, ring)
+        ring = _ring(shape, closes=False)
+    return _grid(spec, "equimesh", shape, wire, folded, ring)
 
 
-def _grid(spec: str, kind: str, rows: int, columns: int, wire: Wire, extra: list[Link], ring: list[Cell]) -> Topology:
-    across, down = _lines(rows, columns)
-    links = [link for line in across + down for a, b in pairwise(line) for link in cable(a, b, wire)]
-    nodes = tuple(f"row{row}.column{column}" for row in range(rows) for column in range(columns))
-    order = [row * columns + column for row, column in ring]
-    first = order.index(0)
-    return Topology(spec, kind, nodes, (*links, *extra), ((),) * len(nodes), (*order[first:], *order[:first]))
+def damaged(grid: Topology, failed: Collection[int], cut: Collection[tuple[int, int]]) -> Topology:
+    """The grid without these devices, and without the links between these pairs. Raises `ValueError` if it splits."""
+    assert grid.lattice
+    for a, b in cut:
+        if b not in grid.neighbours[a]:
+            raise ValueError(f"cut: no link joins {a} and {b}; {a} has links to {sorted(grid.neighbours[a])}")
+    label = {device: rank for rank, device in enumerate(d for d in range(grid.size) if d not in failed)}
+    links = tuple(
+        link._replace(source=label[link.source], target=label[link.target])
+        for link in grid.links
+        if link.source in label and link.target in label and link[:2] not in cut and link[1::-1] not in cut
+    )
+    nodes, lattice = tuple(grid.nodes[device] for device in label), Lattice(grid.lattice.shape, tuple(label))
+    left = Topology(grid.spec, grid.kind, nodes, links, ((),) * len(nodes), (), lattice=lattice)
+    if gap := missing_route(left):
+        raise ValueError(f"the grid is split, with {gap}; restore a link, or list the cut-off devices as failed")
+    return replace(left, ring=find_ring(left))
 
 
-def _lines(rows: int, columns: int) -> tuple[list[range], list[range]]:
-    """The devices of each row, and of each column."""
-    size = rows * columns
-    across = [range(start, start + columns) for start in range(0, size, columns)]
-    return across, [range(start, size, columns) for start in range(columns)]
+def _grid(spec: str, kind: str, shape: Shape, wire: Wire, extra: list[Link], ring: list[int]) -> Topology:
+    links = [link for line in _lines(shape) for a, b in pairwise(line) for link in cable(a, b, wire)]
+    name = "row{}.column{}" if len(shape) == 2 else "device" + "_".join(["{}"] * len(shape))
+    nodes = tuple(name.format(*cell) for cell in product(*map(range, shape)))
+    ring, lattice = [*ring[ring.index(0) :], *ring[: ring.index(0)]], Lattice(shape, tuple(range(len(nodes))))
+    return Topology(spec, kind, nodes, (*links, *extra), ((),) * len(nodes), tuple(ring), lattice=lattice)
+
+
+def _ring(shape: Shape, closes: bool) -> list[int]:
+    """More than two dimensions make a flat grid, whose columns are a walk through all but the first."""
+    if len(shape) == 1:
+        return list(range(shape[0]))
+    if len(shape) > 2 and 1 in shape:
+        return _ring(tuple(side for side in shape if side > 1) or (1,), closes)
+    walk = _ring(shape[1:], closes) if closes else _walk(shape[1:])
+    rows, columns = shape[0], len(walk)
+    cells = _snake(rows, columns) if closes and rows % 2 and columns % 2 else _mesh_ring(rows, columns)
+    return [row * columns + walk[column] for row, column in cells]
+
+
+def _walk(shape: Shape) -> list[int]:
+    """To and fro in every dimension."""
+    inner = _walk(shape[1:]) if len(shape) > 1 else [0]
+    return [row * len(inner) + device for row in range(shape[0]) for device in inner[:: -1 if row % 2 else 1]]
+
+
+def _lines(shape: Shape) -> list[range]:
+    """The devices of each line, from the last dimension's to the first's: in a flat grid, rows and then columns."""
+    lines, stride = [], 1
+    for side in reversed(shape):
+        starts = (start for start in range(math.prod(shape)) if start // stride % side == 0)
+        lines += [range(start, start + side * stride, stride) for start in starts]
+        stride *= side
+    return lines
 
 
 def _fold(line: Sequence[int]) -> list[int]:

@@ -7,19 +7,23 @@ from ringcoll.topology.graph import Link, Topology, hops
 
 
 class Wire(NamedTuple):
-    """The rate in each direction and the end-to-end latency of one class of connection."""
+    """The rate in each direction, the end-to-end latency and the cost of a message, of one class of connection."""
 
     bytes_per_second: float
     latency_seconds: float
+    gap_seconds: float = 0.0
+
+    def link(self, source: int, target: int, ports: tuple[int, ...] = (), switch_seconds: float = 0.0) -> Link:
+        return Link(source, target, *self[:2], ports, switch_seconds, self.gap_seconds)
 
 
 def cable(a: int, b: int, wire: Wire) -> list[Link]:
-    return [Link(a, b, *wire), Link(b, a, *wire)]
+    return [wire.link(a, b), wire.link(b, a)]
 
 
 def star(members: Sequence[int], switch: int, wire: Wire) -> list[Link]:
     """A port on `switch` for each member. A message crosses two, so each has half the latency."""
-    half = Wire(wire.bytes_per_second, wire.latency_seconds / 2)
+    half = wire._replace(latency_seconds=wire.latency_seconds / 2)
     return [link for member in members for link in cable(member, switch, half)]
 
 

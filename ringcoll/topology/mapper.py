@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 
-from ringcoll.topology.graph import Topology, hops
+from ringcoll.topology.graph import Lattice, Topology, hops
 from ringcoll.topology.optical.relighting import relight
 
 
@@ -28,6 +28,9 @@ def restrict(topology: Topology, ranks: Sequence[int]) -> Topology:
         ring=tuple(label[rank] for rank in topology.ring if rank in chosen),
         order=() if numbering == tuple(range(len(ranks))) else numbering,
         optical=optical,
+        lattice=topology.lattice and Lattice(topology.lattice.shape, tuple(topology.lattice.places[r] for r in ranks)),
+        whole=topology.whole or topology,
+        in_whole=tuple(topology.in_whole[node] if topology.whole else node for node in order),
     )
 
 

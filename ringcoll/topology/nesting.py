@@ -35,13 +35,14 @@ def _outer_links(outer: Topology, members: int, shared: bool) -> tuple[list[Link
         return node * members + member if node < outer.size else node + outer.size * (members - 1)
 
     links, ports = [], list(outer.ports)
-    for source, target, rate, latency, used, switch_seconds in outer.links:
+    for link in outer.links:
+        source, target, used = link.source, link.target, link.ports
         copies = members if min(source, target) < outer.size else 1
         if shared and copies > 1:
             used += (len(ports),)
-            ports.append(Port(f"{outer.nodes[source]}>{outer.nodes[target]}", rate))
+            ports.append(Port(f"{outer.nodes[source]}>{outer.nodes[target]}", link.bytes_per_second))
         for member in range(copies):
-            links.append(Link(label(source, member), label(target, member), rate, latency, used, switch_seconds))
+            links.append(link._replace(source=label(source, member), target=label(target, member), ports=used))
     return links, ports
 
 

@@ -1,70 +1,131 @@
-"""The links that a message crosses between two ranks."""
+"""The links that a message crosses between two ranks, and the share of it that each carries.
 
-from collections import defaultdict
-from collections.abc import Iterator
-from heapq import heappop, heappush
+The cheapest path is the one with the least sum of 1/rate, where parallel links count as one. A message is spread over
+all paths that have as many links as that one, pass through no more devices, and leave no more domains. Where paths
+part, each takes a share in proportion to the rate that it can carry until they meet again.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
 
 from ringcoll.errors import TopologyError
-from ringcoll.topology.graph import Topology
+from ringcoll.kernels.cache import run_on_graph
+from ringcoll.kernels.graphs.tables import Entry, Heap, Routing, Waypoint, holding, table
+from ringcoll.topology.graph import Path, Topology
+from ringcoll.topology.matrices import matrices_of
 
-SWITCHED = -1  # the channel that takes a dark link to its peer, where there is one
-_SEARCHES = 64  # kept for reuse; callers ask for one source's routes together
+MAX_CROSSINGS = 50_000_000  # links, over all the routes of a schedule; each takes 12 bytes
+_USUAL_CROSSINGS = 40
+_HOP_COST = 1e-6  # of the fastest link's; among paths that cost the same, it favours the one with fewer links
 
 
-class Router:
-    """Neighbours use their own link, and the channel picks among parallel ones.
+class Routes(NamedTuple):
+    """Route i has the links and shares from `ends[i]` to `ends[i + 1]`. Its latency is that of its slowest path."""
 
-    Other routes pass through as few devices as they can, and then over the fastest links.
-    """
+    ends: np.ndarray
+    links: np.ndarray
+    shares: np.ndarray
+    latencies: np.ndarray
 
-    def __init__(self, topology: Topology) -> None:
-        self.topology = topology
-        self._direct: dict[tuple[int, int], list[int]] = defaultdict(list)
-        self._leaving: list[list[int]] = [[] for _ in topology.nodes]
-        self._dark: dict[tuple[int, int], int] = {}
-        for index, link in enumerate(topology.links):
-            if link.switch_seconds:
-                self._dark[link.source, link.target] = index
-                continue
-            self._direct[link.source, link.target].append(index)
-            self._leaving[link.source].append(index)
-        self._searches: dict[int, tuple[dict[int, int], Iterator[int]]] = {}
+    def crossings(self, route: int) -> list[tuple[int, float]]:
+        """Each link with its share. A link comes after those that lead to it."""
+        part = slice(self.ends[route], self.ends[route + 1])
+        return list(zip(self.links[part].tolist(), self.shares[part].tolist()))
 
-    def route(self, source: int, target: int, channel: int = 0) -> tuple[int, ...]:
-        """Indices into the topology's links."""
-        if channel == SWITCHED and (source, target) in self._dark:
-            return (self._dark[source, target],)
-        if parallel := self._direct.get((source, target)):
-            return (parallel[channel % len(parallel)],)
-        if source not in self._searches:
-            if len(self._searches) >= _SEARCHES:
-                self._searches.clear()
-            entered_by: dict[int, int] = {}
-            self._searches[source] = entered_by, self._search(source, entered_by)
-        entered_by, search = self._searches[source]
-        if target not in entered_by and target not in search:
-            names = self.topology.nodes
-            raise TopologyError(f"{self.topology.spec}: no route from {names[source]} to {names[target]}; add a link")
-        route = []
-        while target != source:
-            route.append(entered_by[target])
-            target = self.topology.links[route[-1]].source
-        return tuple(reversed(route))
+    def totals(self, amounts: np.ndarray, link_count: int, whole: bool = False) -> np.ndarray:
+        """What each link carries of these amounts, which are by route. With `whole`, it counts all of each."""
+        totals = np.zeros(link_count)
+        for first in range(0, len(amounts), 1 << 14):  # in pieces, to bound the memory
+            ends = self.ends[first : first + (1 << 14) + 1]
+            spread, part = np.repeat(amounts[first : first + (1 << 14)], np.diff(ends)), slice(ends[0], ends[-1])
+            totals += np.bincount(self.links[part], spread if whole else spread * self.shares[part], link_count)
+        return totals
 
-    def _search(self, source: int, entered_by: dict[int, int]) -> Iterator[int]:
-        """Dijkstra's search, which yields each node as it is settled and goes only as far as it is asked."""
-        links = self.topology.links
-        frontier = [(0, 0.0, 0, source, -1)]
-        while frontier:
-            relays, cost, _, node, link = heappop(frontier)
-            if node in entered_by:
-                continue
-            entered_by[node] = link
-            yield node
-            relays += node < self.topology.size
-            for index in self._leaving[node]:
-                if links[index].target not in entered_by:
-                    # Among equal routes the longest stride comes last, so on a grid rows go before columns.
-                    stride = abs(links[index].target - node)
-                    seconds = cost + 1 / links[index].bytes_per_second
-                    heappush(frontier, (relays, seconds, -stride, links[index].target, index))
+
+def find_routes(
+    topology: Topology, sources: Sequence[int], targets: Sequence[int], chosen: Mapping[int, Path] | None = None
+) -> tuple[Routes, np.ndarray]:
+    """The routes of these trips, and each trip's number among them. Trip i takes the path `chosen[i]`, if any."""
+    whole, chosen = topology.whole or topology, chosen or {}
+    label, nodes = np.array(topology.in_whole or range(len(whole.nodes))), len(whole.nodes)
+    is_free = np.ones(len(sources), bool)
+    is_free[list(chosen)] = False
+    keys = label[np.asarray(targets, np.int64)] * nodes + label[np.asarray(sources, np.int64)]
+    numbers = np.zeros(len(sources), np.int32)
+    pairs, numbers[is_free] = np.unique(keys[is_free], return_inverse=True)
+    paths = {path: number for number, path in enumerate(dict.fromkeys(chosen.values()), len(pairs))}
+    numbers[list(chosen)] = [paths[path] for path in chosen.values()]
+    return _spread(whole, pairs % nodes, pairs // nodes, list(paths)), numbers
+
+
+def crossings(
+    topology: Topology, source: int, target: int, path: Path | None = None
+) -> tuple[list[tuple[int, float]], float]:
+    """One trip's links and shares, and its latency."""
+    routes, _ = find_routes(topology, [source], [target], {0: path} if path else {})
+    return routes.crossings(0), float(routes.latencies[0])
+
+
+def seconds_to_leave(topology: Topology, level: int, domain: list[int], other: list[int]) -> float:
+    """For a byte that the ranks of a domain at this level together send to those of another, on their own links."""
+    whole, matrices = topology.whole or topology, matrices_of(topology.whole or topology)
+    routes, numbers = find_routes(topology, domain, [other[index % len(other)] for index in range(len(domain))])
+    loads, home = routes.totals(np.bincount(numbers) / len(domain), len(topology.links)), topology.domains[domain[0]]
+    for link in np.flatnonzero(loads):
+        loads[link] *= whole.homes[whole.links[link].source][: level + 1] == home[: level + 1]
+    return float((matrices.with_ports(loads) * matrices.byte_seconds).max())
+
+
+@lru_cache(maxsize=8)
+def _adjacency(topology: Topology) -> dict[str, np.ndarray]:
+    matrices, nodes = matrices_of(topology), len(topology.nodes)
+    lit = np.flatnonzero(matrices.is_lit)
+    leaving, entering = (lit[np.argsort(ends[lit], kind="stable")] for ends in (matrices.sources, matrices.targets))
+    waypoints = table(
+        Waypoint,
+        nodes + 1,
+        first_leaving=np.searchsorted(matrices.sources[leaving], np.arange(nodes + 1)),
+        first_entering=np.searchsorted(matrices.targets[entering], np.arange(nodes + 1)),
+        depth=[*(len(topology.homes[node]) for node in range(nodes)), 0],
+    )
+    return {"waypoints": waypoints, "leaving": leaving, "entering": entering}
+
+
+def _spread(topology: Topology, sources: np.ndarray, targets: np.ndarray, paths: list[Path]) -> Routes:
+    matrices, count = matrices_of(topology), len(sources)
+    ends, latencies = np.zeros(count + len(paths) + 1, np.int64), np.zeros(count + len(paths))
+    entries = table(Entry, len(topology.links) + 1)
+    routing = holding(
+        Routing,
+        **{name: array.copy() for name, array in _adjacency(topology).items()},
+        weights=np.zeros(len(topology.links)),
+        queue=np.zeros(len(topology.nodes), np.int64),
+        heap=Heap(entries.ctypes.data, 0),
+        hop_cost=_HOP_COST / matrices.rates.max(initial=1),
+        sources=sources,
+        targets=targets,
+        pair_count=count,
+        ends=ends,
+        latencies=latencies,
+    )
+    total, chosen = min(_USUAL_CROSSINGS * count, MAX_CROSSINGS), [link for path in paths for link in path]
+    for _ in range(2):  # the second time, the room is known to be enough
+        links, shares = np.empty(total + len(chosen), np.int32), np.empty(total + len(chosen))
+        routing.links, routing.shares, routing.room = links.ctypes.data, shares.ctypes.data, total
+        if (total := run_on_graph("spread", matrices.graph, routing)) <= routing.room or total > MAX_CROSSINGS:
+            break
+    if total > MAX_CROSSINGS:
+        raise TopologyError(
+            f"{topology.spec}: {count:,} routes cross {total:,} links, which passes the limit of {MAX_CROSSINGS:,}; "
+            "use an algorithm in which each rank has fewer peers"
+        )
+    for pair in np.flatnonzero(np.diff(ends[: count + 1]) == 0)[:1]:
+        source, target = topology.nodes[sources[pair]], topology.nodes[targets[pair]]
+        raise TopologyError(f"{topology.spec}: no route from {source} to {target}; add a link")
+    ends[count + 1 :] = total + np.cumsum([len(path) for path in paths], dtype=np.int64)
+    links[total : ends[-1]], shares[total : ends[-1]] = chosen, 1
+    latencies[count:] = [sum(topology.links[link].latency_seconds for link in path) for path in paths]
+    return Routes(ends, links[: ends[-1]], shares[: ends[-1]], latencies)

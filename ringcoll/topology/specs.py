@@ -9,15 +9,17 @@ from typing import TypeVar
 
 from ringcoll.errors import TopologyError
 from ringcoll.text.units import parse_rate, parse_time
-from ringcoll.topology import grids, kinds
-from ringcoll.topology.graph import MAX_DEVICES, OpticalDomain, Topology
+from ringcoll.topology import grids, kinds, networks
+from ringcoll.topology.graph import MAX_DEVICES, MAX_LINKS, OpticalDomain, Topology
 from ringcoll.topology.kinds import Wire
 from ringcoll.topology.optical.khop import khop
+from ringcoll.topology.servers import SERVERS, servers
 
 DEFAULT_WIRE = Wire(50 * 2.0**30, 0.5e-6)
 DEFAULT_K = 2
 DEFAULT_SWITCH_SECONDS = 70e-6
 MAX_DIES = 16  # in a package or an optical node; every pair has a cable
+_MOST_DIMENSIONS = 32
 
 T = TypeVar("T")
 
@@ -48,22 +50,26 @@ class Spec:
             raise ValueError(f"{key}: {error}") from None
 
     def wire(self, prefix: str = "", like: Wire = DEFAULT_WIRE, speed: float = 1.0) -> Wire:
-        """The keys `bw` and `lat` after a prefix. They default to `like`, with its rate times `speed`."""
+        """The keys `bw`, `lat` and `gap` after a prefix. They default to `like`, with its rate times `speed`."""
         rate = self.take(f"{prefix}bw", parse_rate, like.bytes_per_second * speed)
-        return Wire(rate, self.take(f"{prefix}lat", parse_time, like.latency_seconds))
+        latency = self.take(f"{prefix}lat", parse_time, like.latency_seconds)
+        return Wire(rate, latency, self.take(f"{prefix}gap", parse_time, like.gap_seconds))
 
-    def numbers(self, example: str) -> list[int]:
+    def numbers(self, example: str, any_count: bool = False) -> list[int]:
         """The shape's numbers, if it has the form of `example`, such as 16, 4x4 or 6+5+3+2."""
         summed = "+" in example
         parts = [part.strip() for part in self.shape.split("+" if summed else "x")]
-        fits = summed or len(parts) == example.count("x") + 1
+        fits = summed or (any_count and len(parts) <= _MOST_DIMENSIONS) or len(parts) == example.count("x") + 1
         if not fits or not all(re.fullmatch(r"0*[1-9][0-9]{0,17}", part) for part in parts):
             raise ValueError(f"the shape {self.shape!r} is not valid; write it like {self.kind}:{example}")
         numbers = list(map(int, parts))
-        devices = sum(numbers) if summed else math.prod(numbers)
-        if devices > MAX_DEVICES:
-            raise ValueError(f"{devices:,} devices pass the limit of {MAX_DEVICES:,}; use a smaller shape")
+        _check_limit(sum(numbers) if summed else math.prod(numbers), MAX_DEVICES, "devices")
         return numbers
+
+
+def _check_limit(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise ValueError(f"{count:,} {what} pass the limit of {limit:,}; use a smaller shape")
 
 
 def _host(spec: Spec) -> Topology:
@@ -93,9 +99,65 @@ def _dies(spec: Spec) -> Topology:
     return kinds.dies(spec.text, packages, per_package, port, spec.wire("die_", port, 2))
 
 
-def _grid(build: Callable[[str, int, int, Wire], Topology], spec: Spec) -> Topology:
-    rows, columns = spec.numbers("4x4")
-    return build(spec.text, rows, columns, spec.wire())
+def _grid(build: Callable[[str, grids.Shape, Wire], Topology], spec: Spec) -> Topology:
+    shape = spec.numbers("4x4", any_count=build is not grids.equimesh)
+    return _damaged(spec, build(spec.text, tuple(shape), spec.wire()))
+
+
+def _hypercube(spec: Spec) -> Topology:
+    (dimensions,) = spec.numbers("4")
+    _check_limit(dimensions, MAX_DEVICES.bit_length() - 1, "dimensions")
+    return _damaged(spec, grids.hypercube(spec.text, dimensions, spec.wire()))
+
+
+def _damaged(spec: Spec, grid: Topology) -> Topology:
+    failed = spec.take("failed", partial(_failed, grid.size, "device"), frozenset[int]())
+    cut = spec.take("cut", partial(_cut, grid.size), frozenset[tuple[int, int]]())
+    return grids.damaged(grid, failed, cut) if failed or cut else grid
+
+
+def _cut(devices: int, text: str) -> frozenset[tuple[int, int]]:
+    pairs = []
+    for part in text.split("+") if text else ():
+        ends = re.fullmatch(r"\s*([0-9]{1,18})\s*-\s*([0-9]{1,18})\s*", part)
+        if not ends or max(map(int, ends.groups())) >= devices:
+            raise ValueError(f"{part!r} is not a link; join two devices from 0 to {devices - 1}, like cut=1-2+6-7")
+        pairs.append((int(ends[1]), int(ends[2])))
+    return frozenset(pairs)
+
+
+def _fattree(spec: Spec) -> Topology:
+    leaves, per_leaf = spec.numbers("6x4")
+    wire, spines = spec.wire(), spec.take("spines", _whole_number, per_leaf)
+    _check_limit(2 * leaves * (per_leaf + spines), MAX_LINKS, "links")
+    return networks.fattree(spec.text, leaves, per_leaf, spines, spec.take("oversubscription", _ratio, 1.0), wire)
+
+
+def _ratio(text: str) -> float:
+    found = re.fullmatch(r"([0-9]{0,6}\.?[0-9]{1,6})(?:\s*:\s*([1-9][0-9]{0,5}))?", text)
+    if not found or not float(found[1]):
+        raise ValueError(f"{text!r} is not valid; give a ratio above zero, like 2, 1.5 or 3:1")
+    return float(found[1]) / int(found[2] or 1)
+
+
+def _dragonfly(spec: Spec) -> Topology:
+    groups, routers, per_router = spec.numbers("3x2x2")
+    _check_limit(groups * (groups - 1 + routers * (routers - 1 + 2 * per_router)), MAX_LINKS, "links")
+    wire = spec.wire()
+    return networks.dragonfly(spec.text, groups, routers, per_router, wire, spec.wire("global_", wire))
+
+
+def _servers(spec: Spec) -> Topology:
+    server = SERVERS[spec.kind]
+    (count,) = spec.numbers("2") if spec.shape else (1,)
+    _check_limit(count * server.devices, MAX_DEVICES, "devices")
+    inside = spec.wire(like=DEFAULT_WIRE._replace(bytes_per_second=server.link_bytes_per_second))
+    if not server.network_bytes_per_second:
+        if count > 1:
+            raise ValueError(f"{spec.kind} is one server; write {spec.kind}, or nest it under a network in a file")
+        return servers(spec.text, spec.kind, count, inside, inside)
+    outside = spec.wire("cross_", inside._replace(bytes_per_second=server.network_bytes_per_second))
+    return servers(spec.text, spec.kind, count, inside, outside)
 
 
 def _hbd(spec: Spec) -> Topology:
@@ -113,8 +175,8 @@ def _optical(spec: Spec) -> OpticalDomain:
     if per_node > MAX_DIES:
         raise ValueError(f"{per_node} devices a node pass the limit of {MAX_DIES}; write nodes x devices")
     wire = spec.wire()
-    k = spec.take("k", _reach, DEFAULT_K)
-    failed = spec.take("failed", partial(_failed, nodes), frozenset[int]())
+    k = spec.take("k", _whole_number, DEFAULT_K)
+    failed = spec.take("failed", partial(_failed, nodes, "node"), frozenset[int]())
     switch_seconds = spec.take("switch_time", parse_time, DEFAULT_SWITCH_SECONDS)
     binary = spec.take("cabling", _is_binary, False)
     if binary and failed:
@@ -124,23 +186,23 @@ def _optical(spec: Spec) -> OpticalDomain:
             f"cabling=binary needs a power of two of nodes, not {nodes}; use {1 << nodes.bit_length() - 1}"
         )
     devices = tuple((node, index) for node in range(nodes) if node not in failed for index in range(per_node))
-    return OpticalDomain(nodes, per_node, k, devices, *wire, switch_seconds, binary)
+    return OpticalDomain(nodes, per_node, k, devices, *wire[:2], switch_seconds, binary, wire.gap_seconds)
 
 
-def _reach(text: str) -> int:
+def _whole_number(text: str) -> int:
     if not re.fullmatch(r"0*[1-9][0-9]{0,17}", text):
-        raise ValueError(f"{text!r} is not valid; give a whole number from 1, like k=2")
+        raise ValueError(f"{text!r} is not valid; give a whole number from 1, like 2")
     return int(text)
 
 
-def _failed(nodes: int, text: str) -> frozenset[int]:
+def _failed(nodes: int, what: str, text: str) -> frozenset[int]:
     parts = [part.strip() for part in text.split("+")] if text else []
     for part in parts:
         if not re.fullmatch(r"[0-9]{1,18}", part) or int(part) >= nodes:
-            raise ValueError(f"{part!r} is not a node; give numbers from 0 to {nodes - 1}, joined by +")
+            raise ValueError(f"{part!r} is not a {what}; give numbers from 0 to {nodes - 1}, joined by +")
     failed = frozenset(map(int, parts))
     if len(failed) == nodes:
-        raise ValueError("no node is left; leave at least one healthy")
+        raise ValueError(f"no {what} is left; leave at least one healthy")
     return failed
 
 
@@ -158,6 +220,10 @@ KINDS: dict[str, Callable[[Spec], Topology]] = {
     "mesh": partial(_grid, grids.mesh),
     "torus": partial(_grid, grids.torus),
     "equimesh": partial(_grid, grids.equimesh),
+    "hypercube": _hypercube,
+    "fattree": _fattree,
+    "dragonfly": _dragonfly,
+    **dict.fromkeys(SERVERS, _servers),
     "hbd": _hbd,
     "khop": lambda spec: khop(spec.text, _optical(spec)),
 }

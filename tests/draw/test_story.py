@@ -15,7 +15,7 @@ def test_every_message_is_told_and_every_result_fills(spec, collective):
         simulator = Simulator(schedule_for(name, collective, topology), topology)
         story = tell(simulator)
         assert not story["moves"][0]
-        assert sum(map(len, story["moves"])) == len(simulator.route_of)
+        assert sum(map(len, story["moves"])) == len(simulator.traffic.route_of)
         held = {(rank, chunk): story["sets"][s][0] for gains in story["gains"] for rank, chunk, s in gains}
         for rank, due in enumerate(story["due"]):
             assert [held[rank, chunk] for chunk in due] == [story["whole"][rank]] * len(due)

@@ -54,7 +54,7 @@ def test_any_letter_case(load):
     [
         (RING, " ", "is empty"),
         (RING, '{"a":' * 100_000, "nested too deeply"),
-        ('"version": 1', '"version": 2, "more": 0', "version 2; this ringcoll reads 1"),
+        ('"version": 1', '"version": 3, "more": 0', "version 3; this ringcoll reads 1 to 2"),
         ('"root": 0,', '"root": 0', "line 7, column 3: not JSON"),
         ('"root": 0', '"root": 3', "root 3 is not a rank"),
         ('"root": 0', '"root": 0, "root": 1', "'root' twice"),

@@ -2,7 +2,7 @@
 
 from ringcoll.schedule import Group, Peer, Program, Span, join
 
-_Exchange = tuple[int, Span, list[int]]  # an owner, its blocks, and who stands in for it in the other domains
+_Exchange = tuple[int, Span, list[int]]  # an owner, its blocks, and if it is this rank, who stands in for it elsewhere
 
 
 def _exchanges(program: Program, group: Group, data: Span) -> list[list[_Exchange]]:
@@ -13,16 +13,16 @@ def _exchanges(program: Program, group: Group, data: Span) -> list[list[_Exchang
     owned = {rank: [block] for rank, block in zip(group.ranks, data.split(group.size))}
     levels: list[list[_Exchange]] = []
     while len(owned) > 1:
-        domains = program.topology.by_domain(list(owned), len(levels))
+        domains = [*map(program.topology.in_device_order, program.topology.by_domain(list(owned), len(levels)))]
         own = next(domain for domain in domains if program.rank in domain)
         inner: dict[int, list[Span]] = {rank: [] for rank in own}
         levels.append([])
         for domain in domains:
             for position, owner in enumerate(domain):
                 inner[own[position % len(own)]] += owned[owner]
-                deputies = [other[position % len(other)] for other in domains if other is not domain]
-                if deputies and program.rank in (owner, *deputies):
-                    levels[-1].append((owner, join(owned[owner]), deputies))
+                if len(domains) > 1 and own[position % len(own)] == program.rank:
+                    others = [other for other in domains if other is not own] if domain is own else []
+                    levels[-1].append((owner, join(owned[owner]), [other[position % len(other)] for other in others]))
         owned = inner
     return levels
 

@@ -4,13 +4,12 @@ Each chunk has a channel of its own on every hop, so that any lane may receive i
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
 from functools import lru_cache
 from math import ceil
 
+from ringcoll.algorithms import spanning
 from ringcoll.algorithms.xtree.forest import Delivery, grow_forest
 from ringcoll.algorithms.xtree.hops import Hop, hops_between, transposed
-from ringcoll.algorithms.xtree.packing import TreePair, pack_trees
 from ringcoll.errors import ScheduleError
 from ringcoll.schedule import Group, Peer, Program, Span
 from ringcoll.topology import Topology
@@ -20,6 +19,7 @@ PIPELINED = frozenset({"all_reduce"})
 # Each limit keeps building and proving a schedule within about a minute.
 _MOST_EDGES = 300_000  # members times trees
 _MOST_CHOICES = 3_000_000  # hops times trees
+_MOST_SCANS = 300_000_000  # tree edges times links
 
 
 def all_gather(program: Program, group: Group, data: Span) -> None:
@@ -30,9 +30,9 @@ def all_gather(program: Program, group: Group, data: Span) -> None:
     lanes: dict[int, Program] = defaultdict(program.lane)
     for _, c, hop in transfers:
         if hop.source == group.index:
-            lanes[hop.route[0]].step(reads=[chunk[c]], writes=_peers(group, c, [hop]))
+            _send(lanes[hop.route[0]], [chunk[c]], _peer(group, c, hop), hop)
         else:
-            lanes[hop.route[-1]].step(reads=_peers(group, c, [hop]), writes=[chunk[c]])
+            lanes[hop.route[-1]].step(reads=[_peer(group, c, hop)], writes=[chunk[c]])
 
 
 def reduce_scatter(program: Program, group: Group, data: Span) -> None:
@@ -44,27 +44,17 @@ def reduce_scatter(program: Program, group: Group, data: Span) -> None:
     children: dict[int, list[Peer]] = defaultdict(list)
     for _, c, hop in reversed(transfers):
         if hop.source == group.index:
-            children[c] += _peers(group, c, [hop])
+            children[c].append(_peer(group, c, hop))
         else:
-            lanes[hop.route[-1]].step(reads=[*children.pop(c, ()), chunk[c]], writes=_peers(group, c, [hop]))
+            _send(lanes[hop.route[-1]], [*children.pop(c, ()), chunk[c]], _peer(group, c, hop), hop)
     for c, peers in children.items():
         program.step(reads=[*peers, chunk[c]], writes=[chunk[c]])
 
 
 def all_reduce(program: Program, group: Group, data: Span) -> None:
-    """Reduce each chunk up one tree and broadcast it down another, with the trees packed to share the links evenly.
-
-    Both phases are one lane, so a slice enters only as an earlier one leaves. Otherwise the leaves would
-    fill the links with all their slices first, and the phases would not overlap.
-    """
-    pairs = _packing(program.topology, group.ranks, _packing_chunks(program, group))[group.index]
-    for c, (chunk, (up, down)) in enumerate(zip(data.split(len(pairs)), pairs)):
-        lane = program.lane()
-        collector, contributors = _family(group, 2 * c, up)
-        parent, children = _family(group, 2 * c + 1, down)
-        lane.step(reads=[*contributors, chunk], writes=collector or [chunk, *children])
-        if parent:
-            lane.step(reads=parent, writes=[chunk, *children])
+    """Reduce each chunk up one tree and broadcast it down another, with the trees grown to share the links evenly."""
+    own = _families(program.topology, group.ranks, _packing_chunks(program, group))[group.index]
+    spanning.up_and_down(program, group, data.split(len(own)), own)
 
 
 def _gather_chunks(program: Program, group: Group) -> int:
@@ -77,18 +67,15 @@ def _packing_chunks(program: Program, group: Group) -> int:
     return program.chunks or min(4, ceil(64 / group.size))
 
 
-def _family(group: Group, stream: int, tree: list[Hop]) -> tuple[list[Peer], list[Peer]]:
-    """This member's parent, if any, and children."""
-    parent = _peers(group, stream, (hop for hop in tree if hop.target == group.index))
-    return parent, _peers(group, stream, (hop for hop in tree if hop.source == group.index))
+def _peer(group: Group, chunk: int, hop: Hop) -> Peer:
+    """The far end of a hop, on this chunk's channel."""
+    return Peer(group.ranks[hop.target if hop.source == group.index else hop.source], group.channel + chunk)
 
 
-def _peers(group: Group, stream: int, hops: Iterable[Hop]) -> list[Peer]:
-    """The far end of each hop, on the channel that takes this stream over it."""
-    return [
-        Peer(group.ranks[hop.target if hop.source == group.index else hop.source], hop.channel(group.channel + stream))
-        for hop in hops
-    ]
+def _send(lane: Program, reads: list[Span | Peer], peer: Peer, hop: Hop) -> None:
+    if len(hop.route) == 1:  # or else it is spread over the switches' paths
+        lane.route(peer, hop.route)
+    lane.step(reads=reads, writes=[peer])
 
 
 @lru_cache(maxsize=4)
@@ -103,23 +90,24 @@ def _forest(topology: Topology, ranks: tuple[int, ...], chunks: int, transpose: 
 
 
 @lru_cache(maxsize=4)
-def _packing(topology: Topology, ranks: tuple[int, ...], chunks: int) -> list[list[TreePair]]:
-    """Each member's own hops in each pair of trees."""
-    pairs = pack_trees(_affordable_hops(topology, ranks, chunks), len(ranks), chunks)
-    by_member = [[TreePair([], []) for _ in pairs] for _ in ranks]
-    for c, pair in enumerate(pairs):
-        for phase, tree in enumerate(pair):
-            for hop in tree:
-                by_member[hop.source][c][phase].append(hop)
-                by_member[hop.target][c][phase].append(hop)
-    return by_member
+def _families(topology: Topology, ranks: tuple[int, ...], chunks: int) -> list[list[list[spanning.Family]]]:
+    edges = len(ranks) ** 2 * chunks
+    if edges > _MOST_EDGES or edges * len(topology.links) > _MOST_SCANS:
+        raise _too_many(topology, ranks, chunks)
+    fabric, phases = spanning.fabric_of(topology, ranks), (spanning.UP, spanning.DOWN)
+    return spanning.families(fabric, spanning.grow(fabric, chunks, phases), phases)
 
 
 def _affordable_hops(topology: Topology, ranks: tuple[int, ...], chunks: int) -> list[Hop]:
     trees = len(ranks) * chunks
-    if trees * len(ranks) <= _MOST_EDGES:
-        hops = hops_between(topology, ranks)
-        if trees * len(hops) <= _MOST_CHOICES:
-            return hops
+    if trees * len(ranks) <= _MOST_EDGES and (hops := hops_between(topology, ranks, _MOST_CHOICES // trees)):
+        return hops
+    raise _too_many(topology, ranks, chunks)
+
+
+def _too_many(topology: Topology, ranks: tuple[int, ...], chunks: int) -> ScheduleError:
     fix = "ask for fewer chunks, or use" if chunks > 1 else "use"
-    raise ScheduleError(f"xtree on {topology.spec}: {trees:,} trees take too long to grow; {fix} ring or hierarchical")
+    return ScheduleError(
+        f"xtree on {topology.spec}: {len(ranks) * chunks:,} trees take too long to grow, as its limit is about 500 "
+        f"ranks on a grid and 140 on a switch; {fix} ring or hierarchical"
+    )

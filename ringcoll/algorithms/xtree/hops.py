@@ -4,8 +4,11 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
+
 from ringcoll.topology import Topology
-from ringcoll.topology.routes import Router
+from ringcoll.topology.matrices import matrices_of
+from ringcoll.topology.routes import find_routes
 
 TICKS = 8  # that a chunk takes on the fastest link; more tell close rates apart, and leave fewer ties to match
 
@@ -13,14 +16,11 @@ TICKS = 8  # that a chunk takes on the fastest link; more tell close rates apart
 class Hop(NamedTuple):
     """A way from one member to another: a link, or a route through switches. Ends are indices in the group.
 
-    It is choice `way` of the `ways` parallel ones between its ends. `holds` pairs each link and port
-    with the ticks for which one chunk occupies it.
+    `holds` pairs each link and port with the ticks for which one chunk occupies it.
     """
 
     source: int
     target: int
-    way: int
-    ways: int
     route: tuple[int, ...]
     holds: tuple[tuple[int, int], ...]
 
@@ -31,28 +31,33 @@ class Hop(NamedTuple):
     def reversed(self) -> "Hop":
         return self._replace(source=self.target, target=self.source, route=self.route[::-1])
 
-    def channel(self, stream: int) -> int:
-        """A channel that is routed over this hop, and is different for each stream."""
-        return stream * self.ways + self.way
+
+def hops_between(topology: Topology, ranks: tuple[int, ...], most: int) -> list[Hop]:
+    """Every hop among these ranks, or none if there are more than `most`. Ports are numbered after the links."""
+    matrices, index = matrices_of(topology), {rank: place for place, rank in enumerate(ranks)}
+    ways = [
+        (index[link.source], index[link.target], [(number, 1.0)])
+        for number, link in enumerate(topology.links)
+        if link.source in index and link.target in index and not link.switch_seconds
+    ]
+    if len(topology.nodes) > len(ranks):
+        sources, targets = np.nonzero(~np.eye(len(ranks), dtype=bool))
+        routes, numbers = find_routes(topology, np.take(ranks, sources), np.take(ranks, targets))
+        enters_member = np.isin(matrices.targets, ranks)[routes.links]
+        visits = np.add.reduceat(routes.shares * enters_member, routes.ends[:-1])
+        is_switched = (visits < 2 - 1e-9) & ~np.logical_and.reduceat(enters_member, routes.ends[:-1])
+        trips = np.flatnonzero(is_switched[numbers])[: most + 1]
+        ways += [(int(sources[trip]), int(targets[trip]), routes.crossings(numbers[trip])) for trip in trips]
+    fastest = max(link.bytes_per_second for link in topology.links)
+    return sorted(_hop(topology, fastest, *way) for way in ways) if len(ways) <= most else []
 
 
-def hops_between(topology: Topology, ranks: tuple[int, ...]) -> list[Hop]:
-    """Every hop among these ranks. Ports are numbered after the links."""
-    links, router, members = topology.links, Router(topology), set(ranks)
-    fastest = max(link.bytes_per_second for link in links)
-    parallel = Counter((link.source, link.target) for link in links if not link.switch_seconds)
-    hops = []
-    for source, sender in enumerate(ranks):
-        for target, receiver in enumerate(ranks):
-            ways = 0 if source == target else parallel[sender, receiver] or 1
-            for way in range(ways):
-                route = router.route(sender, receiver, way)
-                if members.isdisjoint(links[link].source for link in route[1:]):
-                    holds = Counter[int]()
-                    for resource, rate in topology.resources(route):
-                        holds[resource] += max(1, round(TICKS * fastest / rate))
-                    hops.append(Hop(source, target, way, ways, route, tuple(holds.items())))
-    return hops
+def _hop(topology: Topology, fastest: float, source: int, target: int, crossings: list[tuple[int, float]]) -> Hop:
+    holds = Counter[int]()
+    for link, share in crossings:
+        for resource, rate in topology.resources(link):
+            holds[resource] += max(1, round(TICKS * share * fastest / rate))
+    return Hop(source, target, tuple(link for link, _ in crossings), tuple(holds.items()))
 
 
 def transposed(hops: Iterable[Hop]) -> list[Hop]:

@@ -7,7 +7,7 @@ from xml.parsers import expat
 
 from ringcoll.formats.limits import MAX_STEPS, UnreadableSchedule, check_limit, printable
 
-_NESTING = ("algo", "gpu", "tb", "step")
+_CHILDREN = {"": ("algo",), "algo": ("gpu",), "gpu": ("tb", "copy"), "tb": ("step", "op")}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
 
 
@@ -54,8 +54,8 @@ def read_elements(path: str, text: str) -> Element:
         nonlocal count
         lowered = {key.lower(): value for key, value in attributes.items()}
         element = Element(path, parser.CurrentLineNumber + skipped, tag.lower(), lowered)
-        if _NESTING[len(stack) - 1 : len(stack)] != (element.tag,):
-            raise element.error(f"<{printable(tag)}> does not belong here; MSCCL XML nests {' > '.join(_NESTING)}")
+        if element.tag not in _CHILDREN.get(stack[-1].tag, ()):
+            raise element.error(f"<{printable(tag)}> does not belong here; MSCCL XML nests algo > gpu > tb > step")
         if len(lowered) < len(attributes):
             raise element.error(f"<{tag}> has an attribute twice")
         count += 1

@@ -4,7 +4,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ringcoll.errors import ScheduleError
+from ringcoll.formats.limits import MAX_STEPS
 from ringcoll.schedule import Peer
+
+COPIES = MAX_STEPS - 1  # the thread block of a rank's <copy> elements, which runs before the others
+
+
+def holds_one_block(collective: str, buffer: str) -> bool:
+    """Whether a buffer has only its rank's own block."""
+    return collective in {"i": ("all_gather", "gather"), "o": ("reduce_scatter", "scatter")}.get(buffer, ())
 
 
 class Location(NamedTuple):
@@ -31,7 +39,8 @@ class Instruction:
 
     @property
     def place(self) -> str:
-        return f"line {self.line} (rank {self.rank}, thread block {self.block}, step {self.number})"
+        what = "a copy" if self.block == COPIES else f"thread block {self.block}, step {self.number}"
+        return f"line {self.line} (rank {self.rank}, {what})"
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,7 @@ class Algo:
     chunks: int
     root: int
     in_place: bool
+    sizes: range  # in bytes, for which it is meant
     instructions: list[Instruction]
 
     def error(self, instruction: Instruction, problem: str) -> ScheduleError:

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from itertools import pairwise, zip_longest
 
 from ringcoll.formats.limits import MAX_TOUCHES, check_limit
-from ringcoll.formats.msccl.instructions import Algo, Instruction, Location
+from ringcoll.formats.msccl.instructions import COPIES, Algo, Instruction, Location
 from ringcoll.schedule.ordering import causal_order
 
 Causes = dict[Instruction, list[Instruction]]
@@ -25,6 +25,10 @@ def _local_causes(algo: Algo) -> Causes:
     for previous, step in pairwise(algo.instructions):
         if (previous.rank, previous.block) == (step.rank, step.block):
             causes[step].append(previous)
+    last_copy = {step.rank: step for step in algo.instructions if step.block == COPIES}
+    for step, earlier in causes.items():
+        if not earlier and step.block != COPIES and step.rank in last_copy:
+            earlier.append(last_copy[step.rank])
     named = {(step.rank, (step.block, step.number)): step for step in algo.instructions}
     for step in algo.instructions:
         if step.dependency:

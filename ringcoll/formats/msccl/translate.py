@@ -47,7 +47,8 @@ def translate(algo: Algo, order: list[Instruction], regroup: bool) -> Schedule:
             ranks[instruction.rank].add(instruction)
     for rank in ranks:
         rank.finish()
-    schedule = Schedule(algo.name, algo.collective, tuple(tuple(rank.steps) for rank in ranks), algo.root)
+    programs = tuple(tuple(rank.steps) for rank in ranks)
+    schedule = Schedule(algo.name, algo.collective, programs, algo.root, pipelined=True)  # as MSCCL runs it
     check_size(algo.path, schedule)
     try:
         prove(schedule)

@@ -40,7 +40,7 @@ def khop(spec: str, optical: OpticalDomain) -> Topology:
     members = ranks_by_node(optical)
     ring, pairs = light([members[node] for node in line], optical.reaches(line[-1], line[0]))
     pairs += [pair for ranks in members.values() for pair in combinations(ranks, 2)]
-    wire = Wire(optical.bytes_per_second, optical.latency_seconds)
+    wire = Wire(optical.bytes_per_second, optical.latency_seconds, optical.gap_seconds)
     links = [link for a, b in pairs for link in cable(a, b, wire)]
     names = tuple(optical.name(device) for device in optical.devices)
     ports: tuple[Port, ...] = ()
@@ -61,7 +61,7 @@ def _dark_links(optical: OpticalDomain, wire: Wire) -> list[Link]:
     """From each rank, through its one transceiver, to the like-numbered rank of node XOR 1, 2, 4 and so on."""
     seconds = max(optical.switch_seconds, _SHORTEST_SWITCH_SECONDS)
     return [
-        Link(rank, (node ^ 1 << bit) * optical.per_node + index, *wire, (rank,), seconds)
+        wire.link(rank, (node ^ 1 << bit) * optical.per_node + index, (rank,), seconds)
         for rank, (node, index) in enumerate(optical.devices)
         for bit in range(optical.nodes.bit_length() - 1)
     ]

@@ -1,11 +1,11 @@
-"""A scene as PNG, through matplotlib."""
+"""A scene as PNG or PDF, through matplotlib."""
 
 from pathlib import Path
 from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Polygon
-from matplotlib.patheffects import withStroke
 
 from ringcoll.draw.scene import Scene
 from ringcoll.draw.shapes import Blob, Points, Shape, Text, frame
@@ -13,7 +13,7 @@ from ringcoll.draw.shapes import Blob, Points, Shape, Text, frame
 _LONGEST_PIXELS = 6000  # bounds the memory that a wide fabric takes
 
 
-def save_png(scene: Scene, path: Path) -> None:
+def save_figure(scene: Scene, path: Path) -> None:
     corner, size = frame(scene.shapes)
     figure = Figure(figsize=(size.real / 72, size.imag / 72))  # so that a scene's pixel is matplotlib's point
     far = corner + size
@@ -22,7 +22,8 @@ def save_png(scene: Scene, path: Path) -> None:
     for order, shape in enumerate(scene.shapes):
         for artist in _artists(axes, shape):
             artist.set_zorder(order)
-    figure.savefig(path, format="png", dpi=72 * min(2, _LONGEST_PIXELS / max(size.real, size.imag)))
+    with rc_context({"pdf.fonttype": 42}):  # TrueType, as publishers refuse the default Type 3
+        figure.savefig(path, dpi=72 * min(2, _LONGEST_PIXELS / max(size.real, size.imag)))
 
 
 def _pairs(points: Points) -> list[tuple[float, float]]:
@@ -31,8 +32,7 @@ def _pairs(points: Points) -> list[tuple[float, float]]:
 
 def _artists(axes: Any, shape: Shape) -> list[Any]:
     if isinstance(shape, Text):
-        edge = [withStroke(linewidth=2.5, foreground="white")] * (shape.colour != "white")
-        style = {"ha": "center" if shape.centred else "left", "color": shape.colour, "path_effects": edge}
+        style = {"ha": "center" if shape.centred else "left", "color": shape.colour}
         at = shape.at + 0.35j * shape.size
         return [axes.text(at.real, at.imag, shape.text, size=0.92 * shape.size, parse_math=False, **style)]
     points = _pairs(shape.points)

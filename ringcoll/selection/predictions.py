@@ -1,0 +1,93 @@
+"""Simulated times for several sizes and algorithms: `ringcoll.predict`, and what `ringcoll simulate` prints."""
+
+import operator
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ringcoll.algorithms.catalogue import Choice, applicable
+from ringcoll.errors import ScheduleError, TopologyError, notice
+from ringcoll.schedule import Schedule
+from ringcoll.schedule.collectives import require_collective
+from ringcoll.schedule.repertoire import Repertoire
+from ringcoll.selection.fabric import Case
+from ringcoll.simulate import lower_bound
+from ringcoll.text.units import parse_size
+from ringcoll.topology.loading import Source, load_topology
+
+
+@dataclass(frozen=True)
+class Result:
+    """`ran` is what `auto` chose. `steps` is one slice's finishing time if every message took one unit on its links."""
+
+    algorithm: str
+    bytes: int
+    seconds: float
+    bound_seconds: float
+    steps: int
+    slices: int
+    ran: str
+
+
+def sweep(case: Case, sizes: list[int], named: Mapping[str, Choice] | None = None) -> list[Result]:
+    """For each size, a result for each algorithm. Without names, for all that apply and are within their limits."""
+    sweeps = []
+    for name in applicable(case.collective, case.topology) if named is None else named:
+        try:
+            sweeps.append([_result(case, name, named[name] if named else name, size) for size in sizes])
+        except (ScheduleError, TopologyError) as error:
+            if named:
+                raise
+            notice(f"left out: {error}")
+    return [result for results in zip(*sweeps) for result in results]
+
+
+def _result(case: Case, name: str, algorithm: Choice, size: int) -> Result:
+    simulator = case.simulator(algorithm, size)
+    seconds, slices, _ = simulator.predict(size)
+    bound, ran = lower_bound(case.collective, case.topology, size, case.root), simulator.schedule.name
+    return Result(
+        name,
+        size,
+        seconds,
+        bound,
+        simulator.round_count,
+        slices,
+        ran if name == "auto" or isinstance(algorithm, Repertoire) else name,
+    )
+
+
+def predict(
+    topology: Source,
+    sizes: int | str | Iterable[int | str],
+    *,
+    collective: str = "all_reduce",
+    algorithms: Choice | Iterable[Choice] | None = None,
+    root: int = 0,
+) -> list[Result]:
+    """Simulate each algorithm at each size, with no launch. A size is the whole buffer's: bytes, or text like "64M".
+
+    An algorithm is a name, "auto", a function or a loaded schedule. The default is every built-in that applies.
+    """
+    require_collective(collective)
+    fabric, named = load_topology(topology), None
+    if not 0 <= operator.index(root) < fabric.size:
+        raise ValueError(f"root must be a rank from 0 to {fabric.size - 1}, not {root}")
+    if algorithms is not None:
+        named = {}
+        for algorithm in _listed(algorithms):
+            name = _name(algorithm)
+            named[name if named.get(name, algorithm) == algorithm else f"{name} ({len(named) + 1})"] = algorithm
+    return sweep(Case(collective, fabric, root), [parse_size(str(size)) for size in _listed(sizes)], named)
+
+
+def _listed(items: Any) -> Iterable[Any]:
+    return items if isinstance(items, Iterable) and not isinstance(items, str) else [items]
+
+
+def _name(algorithm: Choice) -> str:
+    if isinstance(algorithm, str | Schedule | Repertoire):
+        return algorithm if isinstance(algorithm, str) else algorithm.name
+    if not callable(algorithm):
+        raise TypeError(f"an algorithm must be a name, a function or a loaded schedule, not {algorithm!r}")
+    return getattr(algorithm, "__name__", type(algorithm).__name__)

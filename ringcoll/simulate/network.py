@@ -1,0 +1,86 @@
+"""The links of a fabric in simulated time, and the schedules that share them.
+
+Each part of a message queues on its link and on that link's ports, and holds them for the gap and for its bytes over
+the rate. The message arrives one latency after the last lets go. Latency holds nothing, and folding takes no time.
+"""
+
+import ctypes
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ringcoll.kernels.cache import run_on_graph
+from ringcoll.kernels.graphs.tables import NOTHING, QUEUED, Clock, Entry, Job, holding, table
+from ringcoll.simulate.traffic import Traffic
+from ringcoll.topology import Topology
+from ringcoll.topology.matrices import matrices_of
+
+
+class Pipeline(NamedTuple):
+    """`slices` is a power of two. Each lane works on `lane_window` of them at a time, oldest first."""
+
+    slices: int = 1
+    lane_window: int = 1
+
+
+class Network:
+    def __init__(self, topology: Topology, crossing: int = QUEUED) -> None:
+        self._matrices = matrices = matrices_of(topology)
+        graph, free_at = ctypes.addressof(matrices.graph), np.zeros(len(matrices.byte_seconds))
+        self._clock = holding(Clock, graph=graph, crossing=crossing, free_at=free_at)
+        self._own_links = np.arange(len(topology.links))
+        self._jobs: dict[int, tuple[Job, int]] = {}  # those under way, each with the most steps that it can have due
+        self._addresses, self._entries, self._most_due = np.zeros(0, np.int64), table(Entry, 0), 0
+
+    @property
+    def now(self) -> float:
+        return self._clock.now
+
+    def start(
+        self, traffic: Traffic, size_bytes: int, pipeline: Pipeline, links: np.ndarray | None = None
+    ) -> tuple[int, np.ndarray]:
+        """Begin a schedule of at least one step, now. `links` has this fabric's number for each link of its routes.
+
+        Returns the job's number, and the array in which its steps' times will be, slice after slice.
+        """
+        events, clock = len(traffic.shares) * pipeline.slices, self._clock
+        times = np.zeros(events)
+        job = holding(
+            Job,
+            steps=traffic.steps,
+            step_count=len(traffic.shares),
+            followers=traffic.followers,
+            receivers=traffic.receivers,
+            routes=traffic.route_of,
+            **traffic.routes._asdict(),
+            link_map=self._own_links if links is None else links,
+            slices=pipeline.slices,
+            window=pipeline.lane_window,
+            slice_bytes=size_bytes / pipeline.slices,
+            waits=np.zeros(events, np.int32),
+            times=times,
+            unfired=events,
+        )
+        self._jobs[clock.job_count] = job, traffic.lane_count * pipeline.lane_window
+        self._most_due += traffic.lane_count * pipeline.lane_window
+        self._entries = _with_room(self._entries, self._most_due + 1)
+        self._addresses = _with_room(self._addresses, clock.job_count + 1)
+        self._addresses[clock.job_count] = ctypes.addressof(job)
+        clock.heap.entries, clock.jobs = self._entries.ctypes.data, self._addresses.ctypes.data
+        clock.job_count += 1
+        return run_on_graph("begin", clock), times
+
+    def advance(self, until: float = math.inf) -> int | None:
+        """Go on until a job ends, and return its number. Or else go on until that time."""
+        self._clock.until = until
+        number = run_on_graph("advance", self._clock)
+        if number == NOTHING:
+            self._clock.now = until
+            return None
+        self._most_due -= self._jobs.pop(number)[1]
+        return number
+
+
+def _with_room(array: np.ndarray, count: int) -> np.ndarray:
+    return array if count <= len(array) else np.concatenate([array, np.zeros(count, array.dtype)])
