@@ -33,8 +33,8 @@ class Sheet:
         return placed, not hits.min()
 
 
-def round_disc(label: Text, disc: Blob) -> list[complex]:
-    """Spots where the label just clears the disc, and then a little further out."""
+def round_disc(label: Text, disc: Blob, discs: np.ndarray) -> list[complex]:
+    """Spots where the label just clears the disc, and then further out. None could be taken for another disc's."""
     first, last = label.points
     spots = []
     for gap in (5, 11, 19):
@@ -43,12 +43,19 @@ def round_disc(label: Text, disc: Blob) -> list[complex]:
             sides = [np.clip(2.5 * part, -1, 1) for part in (way.real, way.imag)]
             corner = complex(sides[0] * (last - first).real, sides[1] * (last - first).imag) / 2
             spots.append(disc.points[0] + way * (disc.radius + gap) + corner)
-    return spots
+    own = [spot for spot in spots if (abs(discs - spot) < 1.3 * abs(disc.points[0] - spot)).sum() == 1]
+    return own or spots
 
 
-def along_edge(label: Text, reach: float) -> list[complex]:
-    """Spots to either side, as far as `reach`."""
-    return [label.at + side * shift for shift in range(0, int(max(reach, 0)) + 1, 4) for side in (-1, 1)]
+def round_box(label: Text, boxes: Iterable[tuple[complex, complex]]) -> list[complex]:
+    """For a domain's name: its own spot in its box, one just beyond the opposite edge, and others beside both."""
+    at, half = label.at, (label.points[1] - label.points[0]).real / 2
+    around = [(a, b) for a, b in boxes if abs((a + b).real / 2 - at.real) < 1 and a.imag < at.imag < b.imag]
+    first, last = min(around, key=lambda box: abs(box[1] - box[0]), default=(at, at))
+    beyond = first.imag - 12 if at.imag > (first + last).imag / 2 else last.imag + 12
+    shifts = [side * shift for shift in range(0, max(int((last - first).real / 2 - half), 1), 4) for side in (-1, 1)]
+    rows = (at, complex(at.real, beyond)) if around else (at,)
+    return [*rows, *(row + shift for row in rows for shift in shifts)]
 
 
 def _along(points: Points) -> np.ndarray:

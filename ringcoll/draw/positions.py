@@ -12,6 +12,7 @@ DEVICE_RADIUS = 15.0
 SWITCH_RADIUS = 10.0
 _PITCH = 76.0
 _TIER = 64.0
+_NAME_ROOM = 20.0  # between devices in a row, where a file names them
 _ONE_ROW = 16  # more ranks than this go on both sides of their switch
 _SHADES = ("#edf1f6", "#dce4ee")
 _DEVICE, _SWITCH, _DEAD = "#27496d", "#66788a", "#c0392b"
@@ -114,10 +115,10 @@ class _Domains:
         layout = Layout()
         if cabled := self._cabled(groups):
             self._arrange(layout, pieces, groups, cabled)
-        elif level == 0 and len(ranks) > _ONE_ROW and len(groups) > 1 and list(map(len, tiers)) == [1]:
-            return self._facing(pieces, tiers[0][0])
+        elif level == 0 and len(groups) > 1 and len(tiers) == 1 and self._stands_between(tiers[0], ranks):
+            return self._facing(pieces, tiers[0])
         else:
-            _row(layout, pieces, 0)
+            _row(layout, pieces, 0, room=_NAME_ROOM * (self.topology.kind == "graph"))
         above = level == 0 and bool(tiers) and any(self.neighbours[node].intersection(ranks) for node in tiers[0])
         for tier in tiers:
             self._add_switches(layout, tier, above)
@@ -147,28 +148,37 @@ class _Domains:
         for place, index in enumerate(order):
             layout.add(pieces[index], -1j * cmath.rect(radius, math.tau * place / count))
 
-    def _facing(self, pieces: list[Layout], switch: int) -> Layout:
+    def _stands_between(self, tier: list[int], ranks: list[int]) -> bool:
+        """Whether to put the devices on both sides of these switches: rails, or one switch with many ports."""
+        return (len(ranks) > _ONE_ROW or len(tier) > 1) and not self.neighbours[tier[0]].isdisjoint(ranks)
+
+    def _facing(self, pieces: list[Layout], tier: list[int]) -> Layout:
         layout, half = Layout(), (len(pieces) + 1) // 2
-        away = _TIER + max((last - first).imag for first, last in map(Layout.bounds, pieces)) / 2
+        sizes = [last - first for first, last in map(Layout.bounds, pieces)]
+        slant = sum(size.real for size in sizes[1:half]) / 3 if len(tier) > 1 else 0
+        away = _TIER + slant + max(size.imag for size in sizes) / 2
         _row(layout, pieces[:half], -away, flip=True)
         _row(layout, pieces[half:], away)
         first, last = layout.bounds()
-        layout.nodes[switch] = _bar(first.real + SWITCH_RADIUS, last.real - SWITCH_RADIUS, 0)
+        share = (last - first).real / len(tier)
+        for index, node in enumerate(tier):
+            margin = SWITCH_RADIUS if len(tier) == 1 else 0.3 * share
+            layout.nodes[node] = _bar(first.real + index * share + margin, first.real + (index + 1) * share - margin, 0)
         return layout
 
     def _add_switches(self, layout: Layout, tier: list[int], above: bool) -> None:
-        """Each is a bar along the nodes it serves. Where those would overlap, they share the width."""
+        """Each is a bar along the nodes it serves. Where those would overlap, they share the width, and stand back."""
         first, last = layout.bounds()
-        spans = []
+        spans, away = [], _TIER
         for node in tier:
             served = (layout.nodes[other] for other in self.neighbours[node] if other in layout.nodes)
             xs = [point.real for blob in served for point in blob.points] or [first.real]
             spans.append((min(xs) - 5, max(xs) + 5))
         if any(b[0] - a[1] < 3 * SWITCH_RADIUS for a, b in pairwise(sorted(spans))):
-            share = max(_PITCH, (last - first).real / len(tier))
-            spans = [(first.real + (i + 0.3) * share, first.real + (i + 0.7) * share) for i in range(len(tier))]
+            share, away = max(_PITCH, (last - first).real / len(tier)), _TIER + (last - first).real / 6
+            spans = [(first.real + (i + 0.25) * share, first.real + (i + 0.75) * share) for i in range(len(tier))]
         for node, (left, right) in zip(tier, spans):
-            layout.nodes[node] = _bar(left, right, first.imag - _TIER if above else last.imag + _TIER - 12)
+            layout.nodes[node] = _bar(left, right, first.imag - away if above else last.imag + away - 12)
 
     def _enclose(self, layout: Layout, ranks: list[int], level: int) -> None:
         first, last = layout.bounds()
@@ -185,12 +195,12 @@ def _bar(left: float, right: float, y: float) -> Blob:
     return Blob((complex(left - extra, y), complex(right + extra, y)), SWITCH_RADIUS, _SWITCH)
 
 
-def _row(layout: Layout, pieces: list[Layout], y: float, flip: bool = False) -> None:
+def _row(layout: Layout, pieces: list[Layout], y: float, flip: bool = False, room: float = 0) -> None:
     x = 0.0
     for piece in pieces:
         first, last = piece.bounds()
         layout.add(piece, complex(x + (last - first).real / 2, y), flip)
-        x += (last - first).real + (14 if piece.regions else 26)
+        x += (last - first).real + (14 if piece.regions else 26) + room
 
 
 def _columns(count: int, cabled: set[tuple[int, int]]) -> int | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ringcoll.draw.labels import Sheet, along_edge, round_disc
+from ringcoll.draw.labels import Sheet, round_box, round_disc
 from ringcoll.draw.positions import Layout, lay_out
 from ringcoll.draw.shapes import Arrow, Blob, Points, Shape, Text, bounds, legible
 from ringcoll.draw.wiring import wire
@@ -108,21 +108,14 @@ def _short_name(topology: Topology, node: int) -> str:
 def _labels(topology: Topology, layout: Layout, arrows: list[Arrow]) -> list[Text]:
     """If the arrows leave no room for some device's name, the names are left to the tooltips."""
     sheet, names = Sheet(arrows, [*layout.nodes.values(), *layout.dead]), []
+    discs = np.array([layout.nodes[rank].points[0] for rank in range(topology.size)])
     for rank in range(topology.size):
         if topology.kind == "graph" or not _NUMBERED.fullmatch(_short_name(topology, rank)):
             label = Text(0j, legible(_short_name(topology, rank), 10), 10)
-            names.append(sheet.place(label, round_disc(label, layout.nodes[rank])))
+            names.append(sheet.place(label, round_disc(label, layout.nodes[rank], discs)))
     labels = [label for label, _ in names] if all(is_clear for _, is_clear in names) else []
-    for label in layout.labels:
-        boxes = [bounds([region]) for region in layout.regions]
-        widths = [
-            b.real - a.real
-            for a, b in boxes
-            if abs((a + b).real / 2 - label.at.real) < 1 and a.imag < label.at.imag < b.imag
-        ]
-        first, last = label.points
-        labels.append(sheet.place(label, along_edge(label, (min(widths, default=0) - (last - first).real) / 2))[0])
-    return labels
+    boxes = [bounds([region]) for region in layout.regions]
+    return labels + [sheet.place(label, round_box(label, boxes))[0] for label in layout.labels]
 
 
 def _legend(at: complex, heading: str, keys: list[tuple[str, Arrow]]) -> list[Shape]:

@@ -5,10 +5,11 @@ from collections import Counter
 import numpy as np
 
 from ringcoll.draw.positions import DEVICE_RADIUS, Layout
-from ringcoll.draw.shapes import Blob, Points
+from ringcoll.draw.shapes import Points
 from ringcoll.topology import Topology
 
 _BENDS = (0, *(side * bend for bend in (28, 38, 50, 66) for side in (1, -1)))  # pixels; outwards first
+_NEXT_BAR = 90  # switches in a row that are further apart have another between them
 _ASIDE = 4  # the two directions of a cable each keep right by this much
 _T = np.linspace(0, 1, 64)
 _ACROSS = 4 * _T * (1 - _T)
@@ -21,11 +22,15 @@ def wire(topology: Topology, layout: Layout) -> list[Points]:
     taken: Counter[tuple[int, int]] = Counter()
     curves: dict[tuple[int, int], list[np.ndarray]] = {}
     cables = Counter(link[:2] for link in topology.links)
-    lines = []
+    sockets, lines = _sockets(topology, layout), []
     for source, target, *_ in topology.links:
         a, b = sorted((source, target))
-        if (a, b) not in curves:
-            curves[a, b] = _clear_curves(layout.nodes[a], layout.nodes[b], discs, max(cables[a, b], cables[b, a]))
+        start, end = sockets[a, b], sockets[b, a]
+        if a >= topology.size and abs((end - start).imag) < 1 and abs(end - start) > _NEXT_BAR:
+            sag = 1j * (36 + abs(end - start) / 10 + 14 * taken[source, target]) * _ACROSS
+            curves[a, b] = [start + (end - start) * _ALONG + sag]  # below the switches that stand between
+        elif (a, b) not in curves:
+            curves[a, b] = _clear_curves(start, end, discs, max(cables[a, b], cables[b, a]))
         curve = curves[a, b][taken[source, target] % len(curves[a, b])][:: 1 if source == a else -1]
         aside = _ASIDE if taken[source, target] < cables[target, source] else 0
         taken[source, target] += 1
@@ -33,16 +38,25 @@ def wire(topology: Topology, layout: Layout) -> list[Points]:
     return lines
 
 
-def _nearest(blob: Blob, other: Blob) -> complex:
-    """Where a link from `other` meets a disc or a level bar."""
-    first, last, x = blob.points[0], blob.points[-1], (other.points[0] + other.points[-1]).real / 2
-    return complex(min(max(x, first.real), last.real), first.imag)
+def _sockets(topology: Topology, layout: Layout) -> dict[tuple[int, int], complex]:
+    """Where each node meets its link to another. On a bar that is straight across, or else they fan out along it."""
+    middles = {node: (blob.points[0] + blob.points[-1]) / 2 for node, blob in layout.nodes.items()}
+    sockets = {}
+    for node, blob in layout.nodes.items():
+        first, last = blob.points[0], blob.points[-1]
+        sides = {other: np.sign(round((middles[other] - first).imag)) for other in topology.neighbours[node]}
+        for side in (-1, 0, 1):
+            others = [other for other in sides if sides[other] == side]
+            others.sort(key=lambda other: (middles[other].real, other))
+            xs = [middles[other].real for other in others]
+            if side and not all(first.real <= x <= last.real for x in xs):
+                xs = [first.real + (last - first).real * (index + 0.5) / len(xs) for index in range(len(xs))]
+            sockets |= {(node, o): complex(np.clip(x, first.real, last.real), first.imag) for o, x in zip(others, xs)}
+    return sockets
 
 
-def _clear_curves(a: Blob, b: Blob, discs: np.ndarray, wanted: int) -> list[np.ndarray]:
+def _clear_curves(start: complex, end: complex, discs: np.ndarray, wanted: int) -> list[np.ndarray]:
     """The gentlest curves that miss the other devices, or failing that, those that hit the fewest."""
-    start = _nearest(a, b)
-    end = _nearest(b, a._replace(points=(start,)))
     others = discs[(discs != start) & (discs != end)]
     normal = 1j * (end - start) / (abs(end - start) or 1)
     if (((start + end) / 2 - discs.mean()) * normal.conjugate()).real < -1e-6:

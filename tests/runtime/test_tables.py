@@ -46,7 +46,7 @@ def test_a_damaged_file_is_made_again_though_a_stopped_rank_holds_its_lock(proof
 
 
 def test_the_cache_keeps_only_its_newest_tables(proofs, tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_MOST_FILES", 2)
+    monkeypatch.setattr("ringcoll.kernels.store._MOST_FILES", 2)
     monkeypatch.setattr(store, "folders", lambda: [tmp_path / "ringcoll"])
     for root in range(6):
         table_for(place(0), Recipe("tree", "broadcast", root))

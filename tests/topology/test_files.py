@@ -12,7 +12,7 @@ from ringcoll.topology.embedding import find_ring
 from ringcoll.topology.graph import Link, Port, Topology, hops
 from ringcoll.topology.loading import load_topology
 from ringcoll.topology.nesting import nest
-from ringcoll.topology.routes import Router
+from ringcoll.topology.routes import crossings
 
 EXAMPLES = Path(__file__).parents[2] / "examples/topologies"
 CUSTOM = (EXAMPLES / "custom.toml").read_text()
@@ -32,7 +32,7 @@ def assert_sound(topology):
         return
     for level in zip(*topology.domains, strict=True):
         assert len(list(groupby(level[rank] for rank in topology.ring))) == len(set(level))
-    assert all(Router(topology).route(*hop) for hop in hops(topology.ring))
+    assert all(crossings(topology, *hop)[0] for hop in hops(topology.ring))
 
 
 @pytest.fixture

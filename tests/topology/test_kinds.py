@@ -5,7 +5,7 @@ import pytest
 
 from ringcoll.errors import TopologyError
 from ringcoll.topology.graph import hops
-from ringcoll.topology.routes import Router
+from ringcoll.topology.routes import crossings
 from ringcoll.topology.specs import parse_spec
 
 SHAPES = list(product(range(1, 10), repeat=2))
@@ -22,10 +22,11 @@ def test_a_grids_ring_follows_links_and_shares_none(kind):
         assert sorted(grid.ring) == list(range(rows * columns))
         no_cycle = kind == "mesh" and grid.size > 2 and (grid.size % 2 == 1 or min(rows, columns) == 1)
         assert len(set(hops(grid.ring)) - set(pairs(grid))) == no_cycle
-        router = Router(grid)
         both_ways = kind != "equimesh" and min(rows, columns) > 1 and (rows, columns) != (3, 3)
-        used = [link for hop in hops(grid.ring) + hops(grid.ring[::-1]) * both_ways for link in router.route(*hop)]
-        assert len(used) == len(set(used))
+        used = Counter()
+        for hop in hops(grid.ring) + hops(grid.ring[::-1]) * both_ways:
+            used.update(dict(crossings(grid, *hop)[0]))
+        assert max(used.values(), default=0) <= 1
 
 
 @pytest.mark.parametrize("kind", ["torus", "equimesh"])
@@ -64,7 +65,8 @@ def test_dies_have_a_port_and_a_faster_cable():
     [
         ("mesh:100000x100000", "limit of 16,384"),
         ("dies:2x64", "limit of 16"),
-        ("mesh:4", "like mesh:4x4"),
+        ("mesh:4x", "like mesh:4x4"),
+        ("equimesh:4", "like equimesh:4x4"),
         ("ring:0", "like ring:16"),
         ("ring:4,die_bw=1GB/s", "unknown key 'die_bw'"),
         ("dies:4x2,die_bw=0GB/s", "not above zero"),

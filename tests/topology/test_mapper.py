@@ -12,7 +12,7 @@ from ringcoll.errors import TopologyError
 from ringcoll.topology.graph import hops
 from ringcoll.topology.loading import load_topology
 from ringcoll.topology.mapper import restrict
-from ringcoll.topology.routes import Router
+from ringcoll.topology.routes import crossings
 
 SPECS = ["ring:12", "switch:12", "dies:6x2", "mesh:3x4", "equimesh:4x3", "hbd:3x4", "hbd:6+3+2+1"]
 
@@ -66,7 +66,7 @@ def test_the_rank_count_must_fit():
 def test_restrict_keeps_the_other_devices_as_relays():
     part = restrict(load_topology("mesh:3x3"), [8, 0])
     assert (part.size, part.nodes[:2], part.ring) == (2, ("row2.column2", "row0.column0"), (1, 0))
-    assert len(Router(part).route(0, 1)) == 4
+    assert sum(share for _, share in crossings(part, 0, 1)[0]) == 4
     with pytest.raises(ValueError, match="different ranks"):
         restrict(part, [0, 0])
 

@@ -8,6 +8,7 @@ scratch buffers. So each result gets a new scratch buffer, unless it is final an
 import re
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache
 from itertools import chain, count
@@ -21,6 +22,8 @@ from ringcoll.schedule.collectives import COLLECTIVES, Spot
 from ringcoll.schedule.program import Step
 from ringcoll.schedule.spans import DATA
 from ringcoll.schedule.verify import prove
+
+_MOST_AWAITED = 1_000_000  # chunks, by the gates of all ranks
 
 
 class _Term(NamedTuple):
@@ -56,7 +59,7 @@ def translate(algo: Algo, order: list[Instruction], regroup: bool) -> Schedule:
         problem = str(error).removeprefix(f"{algo.name}: ")
         problem = re.sub(r"rank (\d+), step (\d+)", lambda at: ranks[int(at[1])].origins[int(at[2])].place, problem)
         raise ScheduleError(f"{algo.path}, {problem}") from None
-    return schedule
+    return replace(schedule, programs=tuple(rank.with_gates() for rank in ranks))  # which nothing waits for
 
 
 @lru_cache(maxsize=4096)
@@ -117,6 +120,17 @@ class _Rank:
             value = self._held[location]
             if [(term.buffer, term.chunk) for term in value] != [(DATA, location.offset)]:
                 self._fold(self._last_writer[location], value, _Term(0, DATA, location.offset))
+
+    def with_gates(self) -> tuple[Step, ...]:
+        """A lane that never waits would pour out all its slices at once. So it ends by waiting for the results."""
+        waiting = {
+            o.block for o in self.origins if o.receives or not self._last_writer.keys().isdisjoint(chain(*o.reads))
+        }
+        pouring = sorted({origin.block for origin in self.origins if origin.sends} - waiting)
+        if not (self._outputs and waiting) or len(pouring) * len(self._outputs) * self._algo.size > _MOST_AWAITED:
+            return tuple(self.steps)
+        results = self._span([_Term(0, DATA, location.offset) for location in sorted(self._outputs)])
+        return (*self.steps, *(Step((results,), (), block) for block in pouring))
 
     def _read(self, step: Instruction, location: Location) -> _Sum:
         if location not in self._held:
