@@ -71,7 +71,8 @@ def _measure_chunks(state: Any, call: Any, plan: Any, table: Any) -> int:
 def _piece(plan: Any, length: int, slices: int) -> int:
     if slices == 1:
         return length
-    return round_up(quotient(length + slices - 1, slices), max(quotient(_VECTOR_BYTES, plan.item_bytes), 1))
+    unit = 1 if plan.lane_window else max(quotient(_VECTOR_BYTES, plan.item_bytes), 1)  # paced slices must be even
+    return round_up(quotient(length + slices - 1, slices), unit)
 
 
 @compiled

@@ -27,6 +27,7 @@ from ringcoll.kernels.layouts.state import Waiting
 _CHECK_NS = 50_000_000  # how often a waiting call lets Python look at signals, peers and the deadline
 _FIRST_YIELDS = 4  # most waits for a turn on the core end within these, with no look at the clock
 _LONGEST_SLEEP_NS = 1_000_000
+_TIMER_SLACK_NS = 50_000  # by which Linux may lengthen a sleep
 _SLEEP_SHARE = 16  # a sleep is this fraction of the wait so far, which bounds the time that it adds
 _WORKING_PROBE_NS = 3000  # a probe that takes longer has moved some of the user's data
 _IS_WANTED = Waiting.is_wanted.offset  # type: ignore[attr-defined]
@@ -105,7 +106,12 @@ def drive(state: Any) -> bool:
         if now - entered > _CHECK_NS or mpi.error or state.pull_error or is_doomed(state):
             return False
         waited = now - waiting.idle_since_ns
-        if waited < waiting.yield_ns:
+        if plan_at(state.plan, 0).lane_window and state.pacing.next_ns - now > _TIMER_SLACK_NS:
+            # Ranks that yield in a loop keep one whose step is due off the cores for milliseconds.
+            sleep_ns(min(state.pacing.next_ns - now - _TIMER_SLACK_NS, waited >> 2, _LONGEST_SLEEP_NS >> 1) + 1)
+            if mpi.may_poll and waited >= waiting.poll_ns:
+                has_notice(state)
+        elif waited < waiting.yield_ns:
             if mpi.may_poll and (waited >= waiting.poll_ns or mpi.remote):
                 has_notice(state)
             sched_yield()

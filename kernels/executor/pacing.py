@@ -7,11 +7,15 @@ delays nothing else for good.
 
 A buffer too large for the staging memory goes in rounds. Each starts when all ranks have finished
 the one before and pays its share of the latencies and gaps, so the rounds add up to one pass of whole chunks.
+
+A pipeline opens with a burst of messages that are all due at once. Its ranks start together, and book that burst slice
+by slice. Otherwise whichever rank first got a core would put all its slices ahead of the others' first.
 """
 
 from typing import Any
 
-from ringcoll.kernels.codegen.machine import compare_and_swap, compiled, load_acquire, now_ns, store_release, words
+from ringcoll.kernels.codegen.machine import compiled, load_acquire, now_ns, store_release, words
+from ringcoll.kernels.executor.clocks import occupy
 from ringcoll.kernels.executor.records import (
     frame_index,
     header_at,
@@ -23,7 +27,7 @@ from ringcoll.kernels.executor.records import (
     wait_at,
 )
 from ringcoll.kernels.executor.steps import cursors_of, fire, is_ready, open_slice, payload_bytes
-from ringcoll.kernels.layouts.shared import DESK_BYTES, DESK_ROUND_ENDS
+from ringcoll.kernels.layouts.shared import DESK_BYTES, DESK_OPENING, DESK_ROUND_ENDS
 from ringcoll.kernels.layouts.table import LANE
 
 _NEVER = 1 << 62
@@ -43,9 +47,24 @@ def _round_end(desk: int, round_number: int) -> Any:
 
 
 @compiled
+def _all_open(state: Any, mark: int) -> bool:
+    """Say that this rank has come this far, and whether all have."""
+    if load_acquire(state.desk + DESK_OPENING) < mark:
+        store_release(state.desk + DESK_OPENING, mark)
+    for index in range(state.desk_count):  # noqa: SIM110
+        if load_acquire(state.desks + index * DESK_BYTES + DESK_OPENING) < mark:
+            return False
+    return True
+
+
+@compiled
 def _start_round(state: Any, plan: Any, table: Any) -> bool:
     if state.started == state.first_slice and state.pacing.entered_ns == 0:
         state.pacing.entered_ns = state.pacing.clock_ns = now_ns()
+        if plan.window > 1:
+            _round_end(state.desk, state.pacing.round)[0] = state.pacing.clock_ns
+    if plan.window > 1 and not _all_open(state, state.started + 1):
+        return False
     start = state.pacing.clock_ns
     for index in range(state.desk_count):
         desk = state.desks + index * DESK_BYTES
@@ -91,16 +110,6 @@ def _due(state: Any, plan: Any, table: Any, number: int, lane: int) -> int:
 
 
 @compiled
-def _occupy(clock: int, ready: int, duration: int) -> int:
-    """Queue on a link or port. Returns when the message has passed it."""
-    while True:
-        busy_until = load_acquire(clock)
-        passed = max(busy_until, ready) + duration
-        if compare_and_swap(clock, busy_until, passed):
-            return passed
-
-
-@compiled
 def _book(state: Any, plan: Any, table: Any, number: int, step: Any, due: int) -> None:
     size = payload_bytes(state, plan, table, number, step)
     for index in range(step.first_send, step.end_send):
@@ -110,7 +119,7 @@ def _book(state: Any, plan: Any, table: Any, number: int, step: Any, due: int) -
             hold = hold_at(table.holds, position)
             fixed = hold.message_ns * plan.window // plan.binding.slices
             duration = (fixed + size * hold.fs_per_byte // _FS_PER_NS) * plan.binding.slowdown
-            passed = max(passed, _occupy(hold.clock, due, duration))
+            passed = max(passed, occupy(hold.clock, due, duration))
             words(hold.counter)[0] += int(size * hold.share + 0.5)
         arrival = passed + send.latency_ns * plan.binding.slowdown * plan.window // plan.binding.slices
         header_at(header_of(plan, number, send.region), 0).note = arrival
@@ -136,14 +145,20 @@ def _end_round(state: Any, plan: Any, table: Any) -> bool:
 def paced_sweep(state: Any, plan: Any, table: Any) -> bool:
     """Fire the step that is due first, if its time has come."""
     if state.started == state.finished:
+        state.pacing.next_ns = 0
         return _start_round(state, plan, table)
     first, first_number, first_lane = _NEVER, 0, 0
     for lane in range(table.lane_count):
         front = _front(state, plan, table, lane)
         for number in range(front, min(state.started, front + plan.lane_window)):
+            if number > front and cursors_of(plan, table, number)[lane] == cursors_of(plan, table, number - 1)[lane]:
+                continue  # a step is never due for a slice before it is for the one ahead
             due = _due(state, plan, table, number, lane)
             if due < first or (due == first and number < first_number):
                 first, first_number, first_lane = due, number, lane
+    state.pacing.next_ns, opens = first, first == state.pacing.round_start_ns
+    if plan.window > 1 and not _all_open(state, first_number + 1 if opens else state.started) and opens:
+        return False
     if first == _NEVER:
         return _end_round(state, plan, table)
     if first > now_ns():

@@ -55,6 +55,23 @@ PARCEL_BYTES = ctypes.sizeof(Parcel)
 SHORT_BLOCK_BYTES = LINE_BYTES - PARCEL_BYTES
 
 
+class LinkClock(Record):
+    """An emulated link or port. The latest `PAUSES` spells in which it was idle follow, as a ring."""
+
+    lock: int
+    busy_until: int
+    pauses: int  # so far
+
+
+class Pause(Record):
+    start: int
+    end: int
+
+
+PAUSES = 64
+CLOCK_BYTES = ctypes.sizeof(LinkClock) + PAUSES * ctypes.sizeof(Pause)
+
+
 class Entry(Record):
     """One call in a rank's history. Its signature follows. `call` is zero while it is rewritten."""
 
@@ -69,6 +86,7 @@ ENTRY_BYTES = ctypes.sizeof(Entry) + 8 * SIGNATURE_WORDS
 # acquire order before another rank writes that frame again.
 DESK_ROUND_ENDS = 8
 DESK_CLOSED = 24  # set when the rank will never touch this memory again
+DESK_OPENING = 32  # on emulated links, one more than the slice whose first messages it is booking
 DESK_HISTORY = LINE_BYTES
 DESK_STATUS = DESK_HISTORY + HISTORY * ENTRY_BYTES
 STATUS_BYTES = 2048

@@ -71,7 +71,7 @@ class Transfer(Record):
 class Hold(Record):
     """An emulated link or port that a message occupies."""
 
-    clock: int  # the address of its busy-until time
+    clock: int  # the address of its LinkClock
     fs_per_byte: int
     message_ns: int  # beyond the bytes' time
     share: float  # of the message's bytes

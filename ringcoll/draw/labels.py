@@ -60,4 +60,4 @@ def round_box(label: Text, boxes: Iterable[tuple[complex, complex]]) -> list[com
 
 def _along(points: Points) -> np.ndarray:
     lengths = np.concatenate(([0], abs(np.diff(points)).cumsum()))
-    return np.interp(np.linspace(0, lengths[-1], 2 + int(lengths[-1] / 4)), lengths, points)
+    return np.interp(np.linspace(0, lengths[-1], 2 + int(lengths[-1] / 4)), lengths, np.array(points))

@@ -41,7 +41,7 @@ def wire(topology: Topology, layout: Layout) -> list[Points]:
 def _sockets(topology: Topology, layout: Layout) -> dict[tuple[int, int], complex]:
     """Where each node meets its link to another. On a bar that is straight across, or else they fan out along it."""
     middles = {node: (blob.points[0] + blob.points[-1]) / 2 for node, blob in layout.nodes.items()}
-    sockets = {}
+    sockets: dict[tuple[int, int], complex] = {}
     for node, blob in layout.nodes.items():
         first, last = blob.points[0], blob.points[-1]
         sides = {other: np.sign(round((middles[other] - first).imag)) for other in topology.neighbours[node]}

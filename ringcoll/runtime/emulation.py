@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 
 from ringcoll.errors import TopologyError, notice
+from ringcoll.kernels.layouts.shared import CLOCK_BYTES
 from ringcoll.kernels.layouts.state import State
 from ringcoll.kernels.layouts.table import Hold
 from ringcoll.runtime.memory.mappings import address_of_mapping, map_shared
@@ -16,7 +17,8 @@ from ringcoll.topology.graph import Path, Topology
 
 _HEADROOM = 5  # the host copies this many times faster than all emulated links together
 _SHORTEST_HOP_SECONDS = 50e-6  # of wall time: about what it takes a rank without a core to notice a flag
-_STEP_SECONDS = 8e-6  # what a message costs the host, besides its bytes
+_STEP_SECONDS = 12e-6  # what a message costs the host, besides its bytes
+_LANE_SECONDS = 0.05e-6  # and for each lane that is looked at to find the step that is due
 _TOLERATED_LATENESS = 0.1
 
 
@@ -39,7 +41,7 @@ class Clocks:
     """Collective. A busy-until time for each link and port. One second of the fabric takes `scale` of the wall."""
 
     def __init__(self, team: Team, topology: Topology, shared: bool) -> None:
-        size = 8 * (len(topology.links) + len(topology.ports) + 1)
+        size = CLOCK_BYTES * (len(topology.links) + len(topology.ports) + 1)
         one_host = team.size == 1 or (shared and len(set(team.hosts)) == 1)
         mapping = map_shared(team, list(range(team.size)), size) if one_host else None
         if mapping is None:
@@ -70,9 +72,10 @@ class Emulation:
             carried[f"{names[link.source]} -> {names[link.target]}"] += size
         return dict(+carried)
 
-    def pace_bytes(self, mean_message: float) -> int:
+    def pace_bytes(self, mean_message: float, lanes: int) -> int:
         """A pipeline with smaller slices must run slower again, as the number of its messages is then the limit."""
-        return math.ceil(self.clocks.fabric_rate / self.clocks.scale * _STEP_SECONDS / max(mean_message, 1e-6))
+        seconds = _STEP_SECONDS + lanes * _LANE_SECONDS
+        return math.ceil(self.clocks.fabric_rate / self.clocks.scale * seconds / max(mean_message, 1e-6))
 
     def crossing(self, schedule: Schedule, peer: Peer) -> tuple[list[Hold], int]:
         """What a message to this peer holds, and its latency in nanoseconds of the wall."""
@@ -89,7 +92,7 @@ class Emulation:
             link = self.topology.links[number]
             message_ns = round((link.gap_seconds + link.switch_seconds) * scale * 1e9)
             for index, rate in self.topology.resources(number):
-                clock, counter = self.clocks.address + 8 * index, self._bytes[index:].ctypes.data
+                clock, counter = self.clocks.address + CLOCK_BYTES * index, self._bytes[index:].ctypes.data
                 holds.append(Hold(clock, round(share * scale / rate * 1e15), message_ns, share, counter))
         return holds, round(latency * scale * 1e9)
 

@@ -138,10 +138,8 @@ class Planner:
         recipe = Recipe(choice, collective, call.root, chunks, widens, signals, in_rounds, in_rank_order, crossing)
         table = self._table(recipe)
         if emulation:
-            slicing, sizes = (
-                selector.paced_slicing(_schedules(self._place, recipe), call.size, widens),
-                range(call.size, call.size + 1),
-            )
+            schedule, sizes = _schedules(self._place, recipe), range(call.size, call.size + 1)
+            slicing = selector.paced_slicing(schedule, call.size, widens)
         else:
             slicing = selector.slicing(collective, table.heading.name, slice_bytes)
         sizes = range(max(sizes.start, limits.start), min(sizes.stop, limits.stop))
@@ -149,7 +147,8 @@ class Planner:
         fields["pulling_bytes"] = self._pulling_bytes(table.heading)
         if emulation:
             fields["lending_bytes"] = ENDLESS
-            fields["pace_bytes"] = emulation.pace_bytes(table.mean_message) if slicing.window > 1 else 0
+            lanes = max(len({step.lane for step in steps}) for steps in schedule.programs)
+            fields["pace_bytes"] = emulation.pace_bytes(table.mean_message, lanes) if slicing.window > 1 else 0
         signature = _signature(call, table.heading.name, table.heading.fingerprint)
         return TablePlan(table, slicing, self._engine.memory, signature, fields)
 

@@ -135,7 +135,8 @@ def build(
     """Run `builder` for every rank, or `only` for some. A lone rank has nothing to exchange, so it has no steps."""
     data = Span()
     programs: list[tuple[Step, ...]] = [()] * topology.size
-    steps, root_index, paths = 0, topology.ring.index(root), {}
+    paths: dict[tuple[int, Peer], Path] = {}
+    steps, root_index = 0, topology.ring.index(root)
     members = [(index, rank) for index, rank in enumerate(topology.ring) if only is None or rank in only]
     progress = Progress(f"writing the ranks of {name} {collective}", len(members))
     with bulk_allocation():

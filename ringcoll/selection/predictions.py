@@ -70,15 +70,15 @@ def predict(
     An algorithm is a name, "auto", a function or a loaded schedule. The default is every built-in that applies.
     """
     require_collective(collective)
-    fabric, named = load_topology(topology), None
+    fabric = load_topology(topology)
     if not 0 <= operator.index(root) < fabric.size:
         raise ValueError(f"root must be a rank from 0 to {fabric.size - 1}, not {root}")
-    if algorithms is not None:
-        named = {}
-        for algorithm in _listed(algorithms):
-            name = _name(algorithm)
-            named[name if named.get(name, algorithm) == algorithm else f"{name} ({len(named) + 1})"] = algorithm
-    return sweep(Case(collective, fabric, root), [parse_size(str(size)) for size in _listed(sizes)], named)
+    named: dict[str, Choice] = {}
+    for algorithm in () if algorithms is None else _listed(algorithms):
+        name = _name(algorithm)
+        named[name if named.get(name, algorithm) == algorithm else f"{name} ({len(named) + 1})"] = algorithm
+    listed = [parse_size(str(size)) for size in _listed(sizes)]
+    return sweep(Case(collective, fabric, root), listed, None if algorithms is None else named)
 
 
 def _listed(items: Any) -> Iterable[Any]:

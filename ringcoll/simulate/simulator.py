@@ -42,7 +42,8 @@ class Simulator:
         return self._predictions[size_bytes]
 
     def _search(self, size_bytes: int) -> Prediction:
-        predictions, events = [], 0
+        predictions: list[Prediction] = []
+        events = 0
         for pipeline in self._pipelines(size_bytes):
             events += pipeline.slices * len(self.traffic.shares)
             if predictions and events > _SEARCHED_EVENTS:

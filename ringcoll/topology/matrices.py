@@ -15,14 +15,15 @@ class Matrices:
     def __init__(self, topology: Topology) -> None:
         links, self.size, self.node_count = topology.links, topology.size, len(topology.nodes)
         self.sources, self.targets = np.array([link[:2] for link in links], np.int64).reshape(-1, 2).T
-        self.byte_seconds = 1 / np.array([each.bytes_per_second for each in (*links, *topology.ports)], float)
+        rates = [link.bytes_per_second for link in links]
+        self.byte_seconds = 1 / np.array(rates + [port.bytes_per_second for port in topology.ports])
         self.latencies = np.array([link.latency_seconds for link in links], float)
         self.message_seconds = np.array([link.gap_seconds + link.switch_seconds for link in links], float)
         self.is_lit = np.array([not link.switch_seconds for link in links], bool)
         self._ports = np.array([len(links) + port for link in links for port in link.ports], np.int64)
         self._port_ends = np.cumsum([0, *(len(link.ports) for link in links)])
         self._users = np.repeat(np.arange(len(links)), np.diff(self._port_ends))
-        self.rates = np.array([link.bytes_per_second for link in links], float)
+        self.rates = np.array(rates, float)
         np.minimum.at(self.rates, self._users, 1 / self.byte_seconds[self._ports])
 
     @cached_property

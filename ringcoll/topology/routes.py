@@ -21,6 +21,8 @@ MAX_CROSSINGS = 50_000_000  # links, over all the routes of a schedule; each tak
 _USUAL_CROSSINGS = 40
 _HOP_COST = 1e-6  # of the fastest link's; among paths that cost the same, it favours the one with fewer links
 
+Ranks = Sequence[int] | np.ndarray
+
 
 class Routes(NamedTuple):
     """Route i has the links and shares from `ends[i]` to `ends[i + 1]`. Its latency is that of its slowest path."""
@@ -46,7 +48,7 @@ class Routes(NamedTuple):
 
 
 def find_routes(
-    topology: Topology, sources: Sequence[int], targets: Sequence[int], chosen: Mapping[int, Path] | None = None
+    topology: Topology, sources: Ranks, targets: Ranks, chosen: Mapping[int, Path] | None = None
 ) -> tuple[Routes, np.ndarray]:
     """The routes of these trips, and each trip's number among them. Trip i takes the path `chosen[i]`, if any."""
     whole, chosen = topology.whole or topology, chosen or {}

@@ -1,5 +1,6 @@
 """Real GPU servers, at their data-sheet rates for each direction."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ class Server(NamedTuple):
     devices: int
     link_bytes_per_second: float
     network_bytes_per_second: float  # of each device
-    cables: dict[int, tuple[tuple[int, int], ...]] | None = None
+    cables: Mapping[int, tuple[tuple[int, int], ...]] | None = None
 
 
 _CUBE_MESH = {

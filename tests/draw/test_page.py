@@ -72,7 +72,7 @@ def test_playing_moves_chunks_fills_sums_and_stops(draw, visit):
 def test_names_stay_text(draw, visit, odd_names):
     path, names = odd_names
     page = visit(draw("a.html", path, "--algorithm", "ring"))
-    assert page.title() == f"ring all_reduce on {path}"
+    assert page.title() == f"ring all_reduce on {path.name}: 16 MiB, simulated"
     assert set(names) <= set(page.locator("svg text").all_text_contents())
     assert page.locator("script").count() == 2
     assert page.evaluate("typeof hit") == "undefined"

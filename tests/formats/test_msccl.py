@@ -36,9 +36,8 @@ def test_as_editors_save_it(encoding, load):
     [
         ("<algo", '<!DOCTYPE algo [<!ENTITY a "b">]><algo', "line 1: a DTD is not allowed"),
         ('type="rrs"', 'type="ra"', 'line 5: type="ra" is not supported'),
-        ('"allreduce"', '"custom"', 'line 1: coll="custom" is not supported'),
-        ('"allreduce"', '"gather"', 'line 1: coll="gather" is not supported'),
-        ('"allreduce"', '"scan"', 'line 1: coll="scan" is not supported'),
+        ('"allreduce"', '"custom"', "line 1: neither coll nor name says which collective"),
+        ('"allreduce"', '"alltoallv"', 'line 1: coll="alltoallv" is not supported'),
         ("</tb>", "<copy/></tb>", "line 11: <copy> does not belong"),
         ("</algo>", "", "not XML"),
         ('ngpus="4"', 'ngpus="5"', "no <gpu> with id 4"),

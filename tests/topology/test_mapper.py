@@ -84,4 +84,4 @@ def test_the_map_command(capsys):
     assert main(["map", "--topology", "mesh:2x2"]) == 0
     assert "Ring: 0 1 3 2" in capsys.readouterr().out
     assert main(["map"]) == 0
-    assert main(["map", "--topology", "mesh:2"]) == 2
+    assert main(["map", "--topology", "mesh:2x"]) == 2

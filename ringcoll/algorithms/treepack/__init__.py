@@ -26,10 +26,11 @@ _PATIENCE_SECONDS = 120.0
 
 def all_gather(program: Program, group: Group, data: Span) -> None:
     """A root's sends share a lane that ends with the whole slice, so a slice enters only as an earlier one leaves."""
+    leaves = program.lane()
     for index, (chunk, (family,)) in enumerate(zip(*_own(program, group, data, "all_gather"))):
         parent, children = spanning.connect(program, group, index, family, DOWN)
         if parent:
-            program.lane().step(reads=parent, writes=[chunk, *children])
+            (program.lane() if children else leaves).step(reads=parent, writes=[chunk, *children])
         else:
             program.step(reads=[chunk], writes=children)
     program.step(reads=[data], writes=[])

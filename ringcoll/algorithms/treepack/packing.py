@@ -27,8 +27,8 @@ _SEEDS = 128  # trees grown at first, over all roots
 _GOOD_ENOUGH = 1.01  # and at which it does not begin, if it would be slow
 _MOST_WORK = 1_500_000_000  # in all its rounds, which keeps the search within seconds
 _MOST_ROUNDS = 200
+_MOST_EDGES = 16_384  # up to which heavy trees are cut
 _DEPTH_COST = 0.001  # of the time, for each level of the mean tree
-_PIECES = 128
 
 
 def pack_trees(
@@ -41,7 +41,8 @@ def pack_trees(
         best = packing.rounded(weights, count)
         if packing.busiest(best / count) <= packing.busiest(weights) * (_ROUNDING + count * _CHUNK_COST):
             break
-    most = max(1, int(best.sum()) // _PIECES)
+    # A heavy tree is cut into several, as a long message would hold up the others. Small fabrics have short trees.
+    most = max(1, int(best.sum()) // min(max(fabric.size**2 // 4, 64), _MOST_EDGES // fabric.size))
     pieces = [(b, min(most, n - first)) for b, n in zip(packing.bundles, best.tolist()) for first in range(0, n, most)]
     return sorted(pieces, key=lambda piece: piece[0].root)
 

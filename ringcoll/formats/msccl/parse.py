@@ -61,7 +61,7 @@ def parse(path: str, text: str, collective: str | None = None, root: int | None 
             check_limit(path, touches, MAX_TOUCHES, "chunks read and written")
     if not COLLECTIVES[collective].rooted:
         return algo
-    root = int(named[2]) if named and named[2] else _likely_root(algo) if root is None else root
+    root = int(named[2]) if named and named[2] else _likely_root(algo, root)
     if (root := top.integer("root", 0, size - 1, default=root)) >= size:
         raise top.error(f"root {root} is not a rank; there are {size}")
     return replace(algo, root=root)
@@ -86,11 +86,12 @@ def _sizes(top: Element) -> range:
     return range(least, (top.integer("maxbytes", 0, _ANY_BYTES, default=_USUAL_MAX_BYTES) or _ANY_BYTES) + 1)
 
 
-def _likely_root(algo: Algo) -> int:
+def _likely_root(algo: Algo, given: int | None) -> int:
     """The root of a broadcast or scatter need not receive, and that of a reduce or gather need not send."""
     collects = algo.collective in ("reduce", "gather")
     others = {step.rank for step in algo.instructions if (step.sends if collects else step.receives)}
-    return min(set(range(algo.size)) - others, default=0)
+    silent = set(range(algo.size)) - others
+    return given if given in silent else min(silent, default=given or 0)
 
 
 def _by_number(elements: Iterable[Element], key: str, most: int) -> dict[int, Element]:
