@@ -1,50 +1,56 @@
-"""Compares the orchestrator's cross-rack traffic with greedy's: python bench/orchestration.py
+"""Cross-rack traffic against the share of failed nodes: python bench/orchestration.py [PLOT]
 
-docs/optical.md defines the setting, the measure and the greedy rule. The exit status is 1 if a seed misses the target.
+docs/optical.md defines the setting, the measure, the bound and the greedy rule.
 """
 
 import random
 import sys
 import time
+from statistics import mean
 
+from ringcoll.draw.plots import new_figure
 from ringcoll.text.tables import print_table
-from ringcoll.topology.graph import OpticalDomain
-from ringcoll.topology.optical.orchestrator import by_rack, greedy, measure, orchestrate
+from ringcoll.topology.optical.orchestrator import by_rack, greedy, least_cross_rack, measure, orchestrate
 from ringcoll.topology.optical.racks import Racks
 from ringcoll.topology.specs import parse_optical
 
 NODES, PER_NODE, K, TP = 2048, 4, 3, 32
 RACKS = Racks(NODES, rack_nodes=4, aggregation_racks=64)
-FAULTS, JOB_SHARE = 0.05, 0.85
-SEEDS = range(10)
-TARGET_RATIO, TARGET_SECONDS = 0.2, 2.0
+JOB_SHARE = 0.85
+PERCENTS, SEEDS = range(11), range(5)
+CURVES = {"orchestrated": "-o", "bound": ":k", "greedy, sorted by rack": "--s", "greedy": "--^"}
 
 
-def faulty(seed: int) -> OpticalDomain:
-    failed = random.Random(seed).sample(range(NODES), round(FAULTS * NODES))
+def trial(percent: int, seed: int) -> list[float]:
+    """The shares of `CURVES`, then the orchestrator's waste and its seconds."""
+    failed = random.Random(seed).sample(range(NODES), round(percent * NODES / 100))
     optical = parse_optical(f"khop:{NODES}x{PER_NODE},k={K},failed={'+'.join(map(str, failed))}")
-    assert optical is not None
-    return optical
+    start = time.perf_counter()
+    plan = orchestrate(optical, RACKS, TP, JOB_SHARE)
+    seconds, rings = time.perf_counter() - start, len(plan.rings)
+    regrouped = measure(optical, RACKS, by_rack(optical, RACKS, greedy(optical, RACKS, TP).rings), rings)
+    bound, baseline = least_cross_rack(optical, RACKS, TP, rings), greedy(optical, RACKS, TP, JOB_SHARE)
+    return [plan.cross_rack, bound, regrouped.cross_rack, baseline.cross_rack, plan.waste, seconds]
 
 
-def main() -> int:
-    rows, met = [], True
-    for seed in SEEDS:
-        optical = faulty(seed)
-        start = time.perf_counter()
-        plan = orchestrate(optical, RACKS, TP, JOB_SHARE)
-        seconds = time.perf_counter() - start
-        baseline = greedy(optical, RACKS, TP, JOB_SHARE)
-        regrouped = measure(optical, RACKS, by_rack(optical, RACKS, greedy(optical, RACKS, TP).rings), len(plan.rings))
-        assert plan.cross_rack is not None and baseline.cross_rack is not None
-        met &= plan.cross_rack < TARGET_RATIO * baseline.cross_rack and seconds < TARGET_SECONDS
-        shares = plan.cross_rack, baseline.cross_rack, regrouped.cross_rack, plan.waste, baseline.waste
-        rows.append((seed, *(f"{share:.1%}" for share in shares), f"{seconds:.2f}"))
-    print_table(("seed", "cross-rack", "greedy's", "greedy's, sorted", "waste", "greedy's", "seconds"), rows)
-    verdict = "met" if met else "missed"
-    print(f"\nTarget {verdict}: under {TARGET_RATIO:.0%} of greedy's traffic, in under {TARGET_SECONDS:g} s.")
-    return 0 if met else 1
+def plot(path: str, means: list[list[float]]) -> None:
+    axes = new_figure(6.4, 3.8).add_subplot()
+    for (label, style), shares in zip(CURVES.items(), zip(*means)):
+        axes.plot(PERCENTS, [100 * share for share in shares], style, label=label, markersize=4)
+    axes.set(xlabel="failed nodes (%)", ylabel="cross-rack traffic (%)", ylim=(-2, 104))
+    axes.set_title(f"Computed for {NODES:,} nodes, K = {K}, rings of {TP} and a job of {JOB_SHARE:.0%}", fontsize=10)
+    axes.grid(alpha=0.3)
+    axes.legend(frameon=False)
+    axes.figure.savefig(path)
+
+
+def main() -> None:
+    means = [[*map(mean, zip(*(trial(percent, seed) for seed in SEEDS)))] for percent in PERCENTS]
+    rows = [(f"{p}%", *(f"{share:.1%}" for share in row[:-1]), f"{row[-1]:.1f}") for p, row in zip(PERCENTS, means)]
+    print_table(("failed", *CURVES, "waste", "seconds"), rows)
+    for path in sys.argv[1:]:
+        plot(path, means)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -47,11 +47,11 @@ PAPERS = {
 
 def emulated_seconds(case: Case) -> dict[str, float]:
     from ringcoll import Communicator
+    from ringcoll.bench.buffers import Buffers
     from ringcoll.bench.measure import Effort, measure
-    from ringcoll.bench.workload import Workload
 
     with Communicator(topology=case.spec, emulate=True) as comm:
-        work = Workload(comm, case.collective, EMULATED, "float32", "sum", 0)
+        work = Buffers(comm, case.collective, EMULATED, "float32", "sum", 0)
         effort = Effort(calls=1, warm_ups=0, out_of_place=False)
         results = measure(work, {name: name for name in case.algorithms}, effort)
     if any(result.wrong for result in results):

@@ -40,9 +40,10 @@ class Communicator(Collectives):
     """Collectives on the ranks of `mpi_comm`, by default `MPI.COMM_WORLD`. All of them must make it.
 
     `topology` is a spec such as "hbd:4x4", a TOML file or a loaded fabric; without one the hosts are discovered.
-    With `emulate`, data moves at the pace of that fabric's links. A call that makes no progress
-    for `timeout` seconds raises `CollectiveTimeout`. With `reproducible`, every reduction is the
-    left-to-right fold in rank order, whatever its size, hosts or transport.
+    With `emulate`, data moves at the pace of that fabric's links; a number asks for a clock at least
+    that many times slower. A call that makes no progress for `timeout` seconds raises `CollectiveTimeout`.
+    With `reproducible`, every reduction is the left-to-right fold in rank order, whatever its size,
+    hosts or transport.
     """
 
     rank: int
@@ -54,7 +55,7 @@ class Communicator(Collectives):
         mpi_comm: "MPI.Intracomm | None" = None,
         *,
         topology: Source | None = None,
-        emulate: bool = False,
+        emulate: bool | float = False,
         timeout: float = DEFAULT_TIMEOUT,
         reproducible: bool = False,
     ) -> None:
@@ -78,7 +79,7 @@ class Communicator(Collectives):
         try:
             fabric = agreed_topology(team, settings)
             tuning = agreed_tuning(team, settings)
-            clocks = Clocks(team, fabric, settings.shared) if settings.emulate else None
+            clocks = Clocks(team, fabric, settings.shared, settings.emulate) if settings.emulate else None
         except (RingcollError, ValueError):
             meeting.close()
             raise
@@ -175,7 +176,8 @@ class Communicator(Collectives):
             ranks = [rank for rank in range(self.size) if rank not in dropped]
         survivors = team.part(meeting, ranks)
         self.close()
-        clocks = Clocks(survivors, topology, self._settings.shared) if self._emulation else None
+        settings = self._settings
+        clocks = Clocks(survivors, topology, settings.shared, settings.emulate) if self._emulation else None
         return self._derived(survivors, topology, clocks)
 
     def stats(self) -> dict[str, Any]:

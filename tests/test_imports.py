@@ -19,7 +19,7 @@ LAYERS = [
     ["communicator"],
     ["api"],
     ["runtime"],
-    ["compiler"],
+    ["compiler", "workloads"],
     ["selection", "draw"],
     ["simulate", "formats", "cluster", "faults"],
     ["algorithms"],

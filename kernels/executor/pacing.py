@@ -51,7 +51,7 @@ def _all_open(state: Any, mark: int) -> bool:
     """Say that this rank has come this far, and whether all have."""
     if load_acquire(state.desk + DESK_OPENING) < mark:
         store_release(state.desk + DESK_OPENING, mark)
-    for index in range(state.desk_count):  # noqa: SIM110
+    for index in range(state.desk_count):
         if load_acquire(state.desks + index * DESK_BYTES + DESK_OPENING) < mark:
             return False
     return True

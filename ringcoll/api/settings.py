@@ -5,6 +5,8 @@ import os
 from numbers import Real
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ringcoll.algorithms.catalogue import ALGORITHMS
 from ringcoll.text.textfiles import require_writable
 from ringcoll.topology import Topology
@@ -17,7 +19,7 @@ class Settings(NamedTuple):
     """All ranks must have the same, apart from `timeout` and the paths `trace` and `tuning`."""
 
     topology: Source
-    emulate: bool
+    emulate: float  # the least slowing of the clock, or 0 for real time
     transport: str
     algorithm: str
     timeout: float
@@ -59,7 +61,7 @@ def timeout_from_environment(default: float) -> float:
     return seconds
 
 
-def read_settings(topology: Any, emulate: bool, timeout: Any, reproducible: bool = False) -> Settings:
+def read_settings(topology: Any, emulate: float, timeout: Any, reproducible: bool = False) -> Settings:
     """An argument wins over its variable, unless it is left at its default."""
     if topology is None:
         topology = _variable("TOPOLOGY", "host")
@@ -70,9 +72,11 @@ def read_settings(topology: Any, emulate: bool, timeout: Any, reproducible: bool
         raise TypeError(f"timeout must be a number of seconds, not {timeout!r}")
     if not float(timeout) > 0:
         raise ValueError(f"timeout must be above zero, not {timeout}")
+    if emulate and not (isinstance(emulate, Real | np.bool_) and 1 <= emulate <= 1e9):
+        raise ValueError(f"emulate must be True, False or a time scale from 1 to 1e9, not {emulate!r}")
     transport, algorithm = _choice("TRANSPORT", ["mpi"]), _choice("ALGORITHM", list(ALGORITHMS))
     trace = _variable("TRACE", "")
     if trace:
         require_writable(trace)
     tuning, reproducible = _variable("TUNING", ""), bool(reproducible) or _switch("REPRODUCIBLE")
-    return Settings(topology, bool(emulate), transport, algorithm, float(timeout), trace, tuning, reproducible)
+    return Settings(topology, float(emulate or 0), transport, algorithm, float(timeout), trace, tuning, reproducible)

@@ -1,7 +1,6 @@
 """Runs the benchmark. Exit status: 0 fine, 1 a wrong element or a failed call, 2 bad input."""
 
 import argparse
-import os
 import sys
 
 from ringcoll.errors import RingcollError, ScheduleError, TopologyError, notice
@@ -14,13 +13,13 @@ except RingcollError as error:
 
 from ringcoll.algorithms.catalogue import Choice, applicable, require, schedule_for
 from ringcoll.bench import report
+from ringcoll.bench.buffers import Buffers, mpi_can_run
 from ringcoll.bench.curves import save_plot
 from ringcoll.bench.fabrics import print_fabrics, run_fabrics
-from ringcoll.bench.measure import Effort, everyones, failing_together, measure, shape_of
+from ringcoll.bench.measure import Effort, check_memory, everyones, failing_together, measure, shape_of
 from ringcoll.bench.options import kinds_of, make_parser, sizes_of
 from ringcoll.bench.results import Result, write_json
-from ringcoll.bench.workload import Workload, mpi_can_run
-from ringcoll.cli.arguments import call_of, resolve_algorithms
+from ringcoll.cli.arguments import call_of, refuse_beside_workload, resolve_algorithms
 from ringcoll.communicator import Communicator
 from ringcoll.draw.plots import check_plot_path
 from ringcoll.runtime.team.members import describe_self
@@ -49,26 +48,18 @@ def _algorithms(options: argparse.Namespace, named: dict[str, Choice], comm: Com
     return named
 
 
-def _check_memory(size: int) -> None:
-    machine = describe_self().machine
-    neighbours = everyones(machine).count(machine)
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if any(everyones(3 * size * neighbours > memory)):
-        raise ValueError(f"buffers of {format_size(size)} on every rank do not fit in memory; lower -e")
-
-
 def _sweep(options: argparse.Namespace, comm: Communicator) -> list[Result]:
     with failing_together():
         named = {} if options.algorithm is None else resolve_algorithms(options)
     options.collective, options.root = call_of(options, named.values(), comm.size)
     algorithms, sizes, kinds = _algorithms(options, named, comm), sizes_of(options), kinds_of(options)
-    _check_memory(sizes[-1])
+    check_memory(sizes[-1])
     effort = Effort(options.iters, options.warmup_iters, options.check)
     cases = [(element, op, size) for element, op in kinds for size in sizes]
     results: list[Result] = []
     measured = set()
     for index, (element, op, size) in enumerate(cases, 1):
-        work = Workload(comm, options.collective, size, element, op, options.root)
+        work = Buffers(comm, options.collective, size, element, op, options.root)
         runnable = {
             name: algorithm
             for name, algorithm in algorithms.items()
@@ -84,15 +75,40 @@ def _sweep(options: argparse.Namespace, comm: Communicator) -> list[Result]:
     return results
 
 
+def _run_workload(options: argparse.Namespace, library: str) -> int:
+    from ringcoll.bench.workloads import run_workload
+    from ringcoll.workloads.reports import print_timeline, write_trace
+
+    if not (options.emulate and options.topology):
+        raise ValueError("a workload runs on emulated links; add --topology SPEC and --emulate")
+    emulated, simulated, scale, wrong = run_workload(options.workload, options.topology)
+    if _FIRST:
+        print(f"# ringcoll {options.workload}: {MPI.COMM_WORLD.size} ranks on {options.topology}, with {library}")
+        print(f"# emulated: the clock runs {scale:,.0f} times slower; times are the fabric's own\n")
+        print_timeline({"emulated": emulated, "simulated": simulated})
+        print(f"\nWrong elements: {wrong} {'FAILED' if wrong else 'OK'}")
+        if options.trace:
+            write_trace(options.trace, {"emulated": emulated, "simulated": simulated})
+        if options.json:
+            figures = {"predicted_seconds": simulated.seconds, "wrong": wrong, "emulated": True, "time_scale": scale}
+            write_json(options.json, [], MPI.COMM_WORLD.size, library, emulated.document() | figures)
+    return 1 if wrong else 0
+
+
 def _run(options: argparse.Namespace) -> int:
     with failing_together():
         if _FIRST and options.json:
             require_writable(options.json)
         if _FIRST and options.plot:
             check_plot_path(options.plot)
+        if _FIRST and options.trace:
+            require_writable(options.trace)
+    refuse_beside_workload(options, "collective", "root", "algorithm", "minbytes", "maxbytes", "plot")
     by_default = vars(options) | {"json": None, "plot": None} == vars(make_parser().parse_args([]))
     name, version = MPI.get_vendor()
     library = f"{name} {'.'.join(map(str, version))}"
+    if options.workload:
+        return _run_workload(options, library)
     with Communicator(topology=options.topology, emulate=options.emulate) as comm:
         results = _sweep(options, comm)
     shape, hosts = shape_of(comm), len(set(everyones(describe_self().host)))

@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
+from ringcoll.bench.buffers import Buffers
 from ringcoll.bench.measure import Effort, measure
 from ringcoll.bench.results import Result
-from ringcoll.bench.workload import Workload
 from ringcoll.communicator import Communicator
 from ringcoll.errors import notice
 from ringcoll.text.tables import microseconds, print_table
@@ -41,7 +41,7 @@ def run_fabrics(rank: int, ranks: int) -> list[Result]:
         if rank == 0:
             notice(f"emulating {case.spec}")
         with Communicator(topology=case.spec, emulate=True) as comm:
-            work = Workload(comm, case.collective, _BYTES, "float32", "sum", 0)
+            work = Buffers(comm, case.collective, _BYTES, "float32", "sum", 0)
             effort = Effort(calls=3, warm_ups=0, out_of_place=False)
             results += measure(work, {name: name for name in ("ring", *case.algorithms)}, effort)
     return results

@@ -1,21 +1,24 @@
 """Times calls. The algorithms take turns in each round, so that a noisy moment hits them alike."""
 
 import math
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from ringcoll.bench.buffers import Buffers
 from ringcoll.bench.results import Result, Timing, bus_factor
-from ringcoll.bench.workload import Workload
 from ringcoll.communicator import Communicator
 from ringcoll.errors import ScheduleError
 from ringcoll.kernels.operations import HALVES
 from ringcoll.runtime.team import mpi
+from ringcoll.runtime.team.members import describe_self
 from ringcoll.runtime.team.mpi import MPI
 from ringcoll.selection.fabric import Case
 from ringcoll.selection.rules import Machine, Shape
+from ringcoll.text.units import format_size
 
 _ROUND_SECONDS = 0.04
 _MOST_CALLS = 20_000
@@ -65,7 +68,7 @@ def time_calls(comm: Communicator, call: Callable[[], object], calls: int) -> fl
     return max(everyones(elapsed)) / calls
 
 
-def measure(work: Workload, algorithms: dict[str, Any], effort: Effort) -> list[Result]:
+def measure(work: Buffers, algorithms: dict[str, Any], effort: Effort) -> list[Result]:
     """One result for each of `algorithms`, which maps a label to what `algorithm=` takes."""
     comm, collective = work.comm, work.collective
     placements = (False, True) if effort.out_of_place and collective.name != "broadcast" else (True,)
@@ -107,7 +110,7 @@ def measure(work: Workload, algorithms: dict[str, Any], effort: Effort) -> list[
     ]  # fmt: skip
 
 
-def _predict(work: Workload, algorithm: Any) -> float | None:
+def _predict(work: Buffers, algorithm: Any) -> float | None:
     """The simulator's time, on the rank that reports it, where the topology describes a fabric."""
     topology = work.comm.topology
     if work.comm.rank or algorithm == "mpi" or (topology.spec == "host" and not work.comm.stats()["emulated"]):
@@ -126,3 +129,11 @@ def _batches(comm: Communicator, call: Callable[[], object], effort: Effort) -> 
     if seconds < _ROUND_SECONDS / 10:
         seconds = time_calls(comm, call, 8)
     return [max(1, min(_MOST_CALLS, int(_ROUND_SECONDS / seconds)))] * effort.rounds
+
+
+def check_memory(size: int) -> None:
+    machine = describe_self().machine
+    neighbours = everyones(machine).count(machine)
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if any(everyones(3 * size * neighbours > memory)):
+        raise ValueError(f"buffers of {format_size(size)} on every rank do not fit in memory; use smaller ones")

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import NoReturn
 
-from ringcoll.cli.arguments import add_collective, add_root, at_least, size
+from ringcoll.cli.arguments import add_collective, add_root, add_trace, at_least, size
 from ringcoll.kernels.operations import ALL_OPERATIONS, INTEGERS, LOCATING, TYPES, operations_of
 from ringcoll.schedule.collectives import COLLECTIVES
 
@@ -44,6 +44,8 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add("--topology", metavar="SPEC", help="a spec such as hbd:4x4 (default: the real hosts)")
     add("--emulate", action="store_true", help="pace the data by the topology's links; times are the fabric's own")
+    add("--workload", metavar="FILE", help="run this TOML file's calls instead, with --emulate")
+    add_trace(parser)
     add("--plot", type=Path, metavar="FILE", help="also plot bandwidth against size, as .png, .svg or .pdf")
     add("-J", "--json", type=Path, metavar="FILE", help="also write the results here")
     return parser

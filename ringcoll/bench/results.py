@@ -49,11 +49,13 @@ class Result:
         return sum(timing.wrong or 0 for timing in (self.in_place, self.out_of_place) if timing)
 
 
-def write_json(path: Path, results: list[Result], ranks: int, library: str) -> None:
+def write_json(
+    path: Path, results: list[Result], ranks: int, library: str, more: dict[str, object] | None = None
+) -> None:
     rows = []
     for result in results:
         row = asdict(result)
         rows.append(row | row.pop("in_place") | {"wrong": result.wrong, "checked": result.in_place.wrong is not None})
         rows[-1].pop("in_place", None)
-    document = {"version": FORMAT_VERSION, "ranks": ranks, "mpi": library, "results": rows}
+    document = {"version": FORMAT_VERSION, "ranks": ranks, "mpi": library, "results": rows} | (more or {})
     path.write_text(json.dumps(document, indent=1) + "\n")

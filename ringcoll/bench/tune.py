@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from ringcoll.algorithms.catalogue import applicable
+from ringcoll.bench.buffers import Buffers
 from ringcoll.bench.measure import shape_of, time_calls
-from ringcoll.bench.workload import Workload
 from ringcoll.communicator import Communicator
 from ringcoll.errors import RingcollError, notice
 from ringcoll.selection import rules
@@ -20,7 +20,7 @@ _HOPELESS = 2.5  # times the best, in a first short trial
 _FOR_FABRICS = ("xtree", "rail")  # in memory they add nothing to the others, and are slow to build
 
 
-def _fastest(work: Workload, usual: Decision, others: Iterable[Decision]) -> Decision:
+def _fastest(work: Buffers, usual: Decision, others: Iterable[Decision]) -> Decision:
     comm = work.comm
     calls: dict[Decision, Callable[[], object]] = {}
     for decision in dict.fromkeys([usual, *others]):
@@ -47,7 +47,7 @@ def tune(comm: Communicator, collective: str, sizes: list[int]) -> list[Row]:
     chains = [Decision("chain", count) for count in (1, 4, 8) if "chain" in names and count < comm.size]
     rows = []
     for size in sizes:
-        work = Workload(comm, collective, size, "float32", "sum", 0)
+        work = Buffers(comm, collective, size, "float32", "sum", 0)
         best = _fastest(work, rules.decide(collective, size, shape), [*map(Decision, names), *chains])
         usual = rules.slice_rule(collective, best.algorithm, shape).bytes_for(size)
         slices = [piece for piece in (usual // 4, usual // 2, 2 * usual) if min(piece, usual) < size]

@@ -11,6 +11,7 @@ from ringcoll.errors import RingcollError, notice
 _COMMANDS = {
     "verify": "prove a schedule",
     "simulate": "predict times on a fabric",
+    "transformer": "simulate a training step, and write it as a workload",
     "map": "place ranks on a fabric",
     "draw": "picture a fabric, its placement and a schedule",
     "faults": "replay node faults against fabric designs",

@@ -4,6 +4,7 @@ import argparse
 import os
 import runpy
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 from ringcoll.algorithms.catalogue import ALGORITHMS, Choice
 from ringcoll.formats import load_schedule
@@ -39,6 +40,18 @@ def add_collective(parser: argparse.ArgumentParser) -> None:
 
 def add_root(parser: argparse.ArgumentParser, *short: str) -> None:
     parser.add_argument(*short, "--root", type=at_least(0), help="of a rooted collective (default: a file's own, or 0)")
+
+
+def add_trace(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--trace", type=Path, metavar="FILE", help="also write a workload's timeline, for Perfetto")
+
+
+def refuse_beside_workload(options: argparse.Namespace, *names: str) -> None:
+    """Those flags describe one collective."""
+    if options.trace and not options.workload:
+        raise ValueError("--trace writes a workload's timeline; add --workload FILE")
+    for name in (name for name in names if options.workload and getattr(options, name) is not None):
+        raise ValueError(f"--{name} does not apply to a workload, whose file describes its calls; remove it")
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

@@ -6,15 +6,29 @@ import re
 from dataclasses import asdict
 from pathlib import Path
 
-from ringcoll.cli.arguments import add_collective, add_json, add_root, call_of, positive, resolve_algorithms, size
+from ringcoll.cli.arguments import (
+    add_collective,
+    add_json,
+    add_root,
+    add_trace,
+    call_of,
+    positive,
+    refuse_beside_workload,
+    resolve_algorithms,
+    size,
+)
 from ringcoll.draw.plots import Curve, Panel, check_plot_path, save_bandwidth_plot
 from ringcoll.kernels.operations import HALVES, TYPES
 from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.selection.fabric import Case
 from ringcoll.selection.predictions import Result, sweep
 from ringcoll.text.tables import microseconds, print_table
+from ringcoll.text.textfiles import require_writable
 from ringcoll.text.units import format_size
 from ringcoll.topology.loading import load_topology
+from ringcoll.workloads.files import read_workload
+from ringcoll.workloads.reports import print_timeline, write_trace
+from ringcoll.workloads.simulation import simulate_workload
 
 _SWEEP = 10  # sizes in a plot, each a quarter of the next
 
@@ -30,10 +44,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_collective(parser)
     add_root(parser)
     parser.add_argument("--algorithm", metavar="A,B", help="names, files or file.py:function (default: all that apply)")
-    parser.add_argument("--bytes", required=True, type=_sizes, metavar="SIZES", help="of the whole buffer, like 1K,64M")
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("--workload", type=Path, metavar="FILE", help="a TOML file of calls that share the fabric")
+    what.add_argument("--bytes", type=_sizes, metavar="SIZES", help="of the whole buffer, like 1K,64M")
     parser.add_argument("--chunks", type=positive, metavar="K", help="chunks a rank, where the algorithm has a choice")
-    parser.add_argument("--datatype", choices=TYPES, default="float32", metavar="TYPE", help="16-bit sums are wider")
+    parser.add_argument("--datatype", choices=TYPES, metavar="TYPE", help="16-bit sums are wider")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="also plot bandwidth against sizes up to --bytes")
+    add_trace(parser)
     add_json(parser)
 
 
@@ -55,7 +72,25 @@ def _row(result: Result) -> tuple[object, ...]:
     )
 
 
+def _run_workload(options: argparse.Namespace) -> int:
+    if options.trace:
+        require_writable(options.trace)
+    topology = load_topology(options.topology)
+    timeline = simulate_workload(read_workload(options.workload, topology.size), topology)
+    if options.trace:
+        write_trace(options.trace, {"simulated": timeline})
+    if options.json:
+        print(json.dumps(timeline.document()))
+    else:
+        print(f"Simulated {options.workload} on {topology.spec}\n")
+        print_timeline({"simulated": timeline})
+    return 0
+
+
 def run(options: argparse.Namespace) -> int:
+    refuse_beside_workload(options, "collective", "root", "algorithm", "chunks", "datatype", "plot")
+    if options.workload:
+        return _run_workload(options)
     sizes = list(options.bytes)
     if options.plot:
         check_plot_path(options.plot)

@@ -40,7 +40,7 @@ def _fabric_rate(topology: Topology) -> float:
 class Clocks:
     """Collective. A busy-until time for each link and port. One second of the fabric takes `scale` of the wall."""
 
-    def __init__(self, team: Team, topology: Topology, shared: bool) -> None:
+    def __init__(self, team: Team, topology: Topology, shared: bool, least_scale: float) -> None:
         size = CLOCK_BYTES * (len(topology.links) + len(topology.ports) + 1)
         one_host = team.size == 1 or (shared and len(set(team.hosts)) == 1)
         mapping = map_shared(team, list(range(team.size)), size) if one_host else None
@@ -53,7 +53,8 @@ class Clocks:
         self.fabric_rate = _fabric_rate(topology)
         host_rate = team.share(copy_rate() if team.rank == 0 else None)[0]
         latency = max((link.latency_seconds for link in topology.links), default=0)
-        self.scale = max(1.0, _HEADROOM * self.fabric_rate / host_rate, _SHORTEST_HOP_SECONDS / max(latency, 0.5e-6))
+        needed = _HEADROOM * self.fabric_rate / host_rate, _SHORTEST_HOP_SECONDS / max(latency, 0.5e-6)
+        self.scale = max(least_scale, *needed)
 
 
 class Emulation:

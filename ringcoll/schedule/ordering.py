@@ -15,12 +15,25 @@ def causal_order(
     error: Callable[[AnyStep, str], Exception],
 ) -> list[AnyStep]:
     """Each step after its causes. A deadlock raises `error(step, problem)`, with the other steps named by `place`."""
+    order, cycle = _sort(steps, causes)
+    if not cycle:
+        return order
+    shown = [place(link) for link in cycle[1 : 1 + _SHOWN]] + ["more steps"] * (len(cycle) > 1 + _SHOWN)
+    raise error(cycle[0], "deadlock: it waits for " + ", which waits for ".join([*shown, "this step"]))
+
+
+def find_cycle(steps: Iterable[AnyStep], causes: Callable[[AnyStep], Iterable[AnyStep]]) -> list[AnyStep]:
+    """Steps of which each waits for the next, and the last for the first; or none."""
+    return _sort(steps, causes)[1]
+
+
+def _sort(
+    steps: Iterable[AnyStep], causes: Callable[[AnyStep], Iterable[AnyStep]]
+) -> tuple[list[AnyStep], list[AnyStep]]:
     sorter = TopologicalSorter[AnyStep]()
     for step in steps:
         sorter.add(step, *causes(step))
     try:
-        return list(sorter.static_order())
+        return list(sorter.static_order()), []
     except CycleError as found:
-        step, *cycle, _ = reversed(found.args[1])
-    shown = [place(link) for link in cycle[:_SHOWN]] + ["more steps"] * (len(cycle) > _SHOWN)
-    raise error(step, "deadlock: it waits for " + ", which waits for ".join([*shown, "this step"]))
+        return [], found.args[1][:0:-1]

@@ -38,10 +38,11 @@ class Network:
         return self._clock.now
 
     def start(
-        self, traffic: Traffic, size_bytes: int, pipeline: Pipeline, links: np.ndarray | None = None
+        self, traffic: Traffic, size_bytes: int, pipeline: Pipeline, links: np.ndarray | None = None, time: float = 0.0
     ) -> tuple[int, np.ndarray]:
-        """Begin a schedule of at least one step, now. `links` has this fabric's number for each link of its routes.
+        """Begin a schedule of at least one step. `links` has this fabric's number for each link of its routes.
 
+        The time may be past, if no other job has used those links since.
         Returns the job's number, and the array in which its steps' times will be, slice after slice.
         """
         events, clock = len(traffic.shares) * pipeline.slices, self._clock
@@ -68,15 +69,14 @@ class Network:
         self._addresses = _with_room(self._addresses, clock.job_count + 1)
         self._addresses[clock.job_count] = ctypes.addressof(job)
         clock.heap.entries, clock.jobs = self._entries.ctypes.data, self._addresses.ctypes.data
-        clock.job_count += 1
+        clock.job_count, clock.now = clock.job_count + 1, time
         return run_on_graph("begin", clock), times
 
     def advance(self, until: float = math.inf) -> int | None:
-        """Go on until a job ends, and return its number. Or else go on until that time."""
+        """Go on until a job ends, and return its number. Or else go on until that time, and return None."""
         self._clock.until = until
         number = run_on_graph("advance", self._clock)
         if number == NOTHING:
-            self._clock.now = until
             return None
         self._most_due -= self._jobs.pop(number)[1]
         return number

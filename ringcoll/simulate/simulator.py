@@ -95,8 +95,9 @@ class Simulator:
 
     @cached_property
     def _latency_bytes(self) -> float:
-        """What the slowest link carries in one latency: into a switch and out again, if it ends at one."""
-        slowest = min(self.topology.links, key=lambda link: (link.bytes_per_second, -link.latency_seconds))
+        """What the slowest link in use carries in one latency: into a switch and out again, if it ends at one."""
+        used = (self.topology.links[link] for link in np.flatnonzero(self._loads))
+        slowest = min(used, key=lambda link: (link.bytes_per_second, -link.latency_seconds))
         hops = 2 if max(slowest.source, slowest.target) >= self.topology.size else 1
         return slowest.bytes_per_second * slowest.latency_seconds * hops
 

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from dataclasses import replace
 
+from ringcoll.text.sections import Section
 from ringcoll.text.units import parse_rate, parse_time
 from ringcoll.topology.embedding import find_ring, missing_route
 from ringcoll.topology.graph import MAX_DEVICES, Link, Port, Topology
 from ringcoll.topology.kinds import Wire
 from ringcoll.topology.lattices import find_lattice
-from ringcoll.topology.sections import Section
 from ringcoll.topology.specs import DEFAULT_WIRE
 
 GRAPH_KEYS = ("bw", "lat", "gap", "devices", "switches", "ports", "links", "domains")

@@ -4,10 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from ringcoll.errors import TopologyError
+from ringcoll.text.sections import Section
 from ringcoll.topology.custom import GRAPH_KEYS, read_graph
 from ringcoll.topology.graph import Topology
 from ringcoll.topology.nesting import nest
-from ringcoll.topology.sections import Section
 from ringcoll.topology.specs import is_spec, parse_spec
 
 VERSION = 1
@@ -19,11 +19,8 @@ def read_topology(path: Path) -> Topology:
 
 
 def _read(path: Path, including: tuple[Path, ...], levels_read: list[Section]) -> Topology:
-    file = Section.read(path)
-    version = file.values.get("version")
-    if str(version) != str(VERSION):
-        cause = "missing" if version is None else f"{version!r} is not supported"
-        raise file.error("version", f"{cause}; start the file with version = {VERSION}")
+    file = Section.read(path, TopologyError)
+    file.require_version(VERSION)
     file.allow("version", "levels", *GRAPH_KEYS)
     if "levels" not in file.values:
         return read_graph(file)

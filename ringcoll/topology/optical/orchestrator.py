@@ -1,7 +1,6 @@
 """Tensor-parallel rings for a job, with data-parallel peers in the same racks."""
 
 import math
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -10,11 +9,14 @@ from typing import TypeVar
 
 from ringcoll.errors import TopologyError
 from ringcoll.topology.graph import OpticalDomain, Topology
+from ringcoll.topology.optical.alignment import Alignment, Column
 from ringcoll.topology.optical.khop import light, ranks_by_node, stretches
-from ringcoll.topology.optical.racks import Column, Constraint, Racks, columns, constraints
+from ringcoll.topology.optical.racks import Racks
 
 T = TypeVar("T")
 Ring = tuple[int, ...]
+
+_WORTHS = (5, 100)  # the second is for a job that the first leaves short of rings
 
 
 @dataclass(frozen=True)
@@ -39,20 +41,34 @@ def greedy(optical: OpticalDomain, racks: Racks, tp: int, share: float | None = 
 
 
 def orchestrate(optical: OpticalDomain, racks: Racks, tp: int, share: float | None = None) -> Allocation:
-    """The same job as `greedy` places, under as many rack constraints as leave room for it."""
+    """The same job as `greedy` places, with its peers in as few racks as the search finds."""
     plain = _first_fit(optical, tp)
     wanted = _job_rings(len(plain), tp, optical.nodes * optical.per_node, share)
-    ordered = constraints(racks, set(optical.healthy))
-
-    def cut(kept: int) -> list[Ring]:
-        return _aligned(optical, racks, tp, ordered[:kept])
-
-    too_many = bisect_left(range(len(ordered) + 1), True, key=lambda kept: len(cut(kept)) < wanted)
+    length = math.lcm(tp, optical.per_node) // optical.per_node  # the fewest nodes that make whole rings
+    runs = wanted / (len(racks.starts) * length * optical.per_node // tp)
+    cuts = []
+    for worth in _WORTHS:
+        alignment = Alignment(racks, set(optical.healthy), optical.k, length, math.ceil(runs) * length, worth)
+        found = [alignment.runs(count) for count in (math.floor(runs), math.ceil(runs))]
+        cuts += [_aligned(optical, racks, tp, each) for each in found]
+        if len(found[-1]) >= runs:
+            break
     # A job that needs nearly every device can only have the plain cut, with its rings regrouped.
-    cuts = [cut(too_many - 1)] if too_many else []
     cuts += [by_rack(optical, racks, plain), plain]
-    plans = [measure(optical, racks, rings, wanted) for rings in cuts]
+    plans = [measure(optical, racks, rings, wanted) for rings in cuts if len(rings) >= wanted]
     return min(plans, key=lambda plan: (plan.cross_rack, plan.cross_aggregation, plan.waste))
+
+
+def least_cross_rack(optical: OpticalDomain, racks: Racks, tp: int, rings: int) -> float:
+    """No plan of so many rings has less, if rings take whole nodes.
+
+    A full set of peers stays inside one rack only if every node there is healthy, and such a rack has room for as many
+    sets as a node has devices. Every other full set crosses between racks at least twice.
+    """
+    healthy, peers = set(optical.healthy), len(racks.starts)
+    intact = sum(all(start + rack in healthy for start in racks.starts) for rack in range(racks.count))
+    crossing = max(rings // peers * tp - intact * optical.per_node, 0) * (peers > 1)
+    return 2 * crossing / max((rings - (rings % peers == 1)) * tp, 1)
 
 
 def cut_domains(topology: Topology, tp: int, share: float | None = None) -> Allocation:
@@ -103,11 +119,11 @@ def _first_fit(optical: OpticalDomain, tp: int) -> list[Ring]:
     return [_ring(optical, ranks) for line in lines for ranks in _pieces(line, tp)]
 
 
-def _aligned(optical: OpticalDomain, racks: Racks, tp: int, kept: Sequence[Constraint]) -> list[Ring]:
+def _aligned(optical: OpticalDomain, racks: Racks, tp: int, runs: list[list[Column]]) -> list[Ring]:
     """Whole data-parallel groups, the best aligned first, and then rings of the nodes that they leave."""
     members = ranks_by_node(optical)
     groups = []
-    for run in _joinable(optical, columns(racks, members, optical.k, kept)):
+    for run in runs:
         groups += _pieces([peers for column in run for peers in zip(*(members[node] for node in column))], tp)
     groups.sort(key=lambda group: _crossing([[optical.devices[r][0] for r in peers] for peers in group], racks.rack))
     rings = [_ring(optical, ranks) for group in groups for ranks in zip(*group)]
@@ -115,16 +131,6 @@ def _aligned(optical: OpticalDomain, racks: Racks, tp: int, kept: Sequence[Const
     free = [rank for node, ranks in members.items() if node not in used for rank in ranks]
     rest = _first_fit(replace(optical, devices=tuple(optical.devices[rank] for rank in free)), tp)
     return rings + by_rack(optical, racks, (tuple(free[index] for index in ring) for ring in rest))
-
-
-def _joinable(optical: OpticalDomain, line: list[Column]) -> list[list[Column]]:
-    """The runs of columns in which every node reaches the next one of its sub-line."""
-    runs: list[list[Column]] = []
-    for column in line:
-        if not runs or not all(map(optical.reaches, runs[-1][-1], column)):
-            runs.append([])
-        runs[-1].append(column)
-    return runs
 
 
 def _ring(optical: OpticalDomain, ranks: Sequence[int]) -> Ring:

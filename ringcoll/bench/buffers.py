@@ -37,7 +37,7 @@ def mpi_can_run(collective: str, element: str, op: str) -> bool:
     return element not in HALVES and op != "avg" and (element != "bool" or op in _LOGICAL)
 
 
-class Workload:
+class Buffers:
     """`size` is the whole buffer's bytes, rounded to whole elements in equal blocks.
 
     Under `minloc` and `maxloc` an element is a record of a value and an int32 index, laid out as in MPI's pair types.
@@ -114,11 +114,18 @@ class Workload:
 
     def count_wrong(self, algorithm: Any, in_place: bool) -> int:
         """Run once on real data. Returns the number of wrong elements on this rank."""
+        self.fill()
+        self.call(algorithm, in_place)()
+        return self.check(algorithm, in_place)
+
+    def fill(self) -> None:
         self._separate.view(np.uint8).fill(0)
         for block, part in enumerate(np.split(self._buffer, self.blocks)):
             starts = self.collective.starts(Spot(self.comm.rank, block, self.root))
             part[:] = self._block(self._patterns[self.comm.rank], block) if starts else 0
-        self.call(algorithm, in_place)()
+
+    def check(self, algorithm: Any, in_place: bool) -> int:
+        """The wrong elements on this rank, after `fill` and a call."""
         result = self._buffer if in_place else self._separate
         wrong = 0
         for block, part in enumerate(np.split(result, self.blocks)):

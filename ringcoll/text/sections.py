@@ -4,20 +4,33 @@ import re
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ringcoll.errors import TopologyError
 from ringcoll.text.textfiles import read_text
 
 MAX_FILE_BYTES = 16 << 20
 _HEADER = re.compile(r"\s*\[\[?\s*([\w-]+)\s*\]")
 
 
+class _Source(NamedTuple):
+    path: Path
+    text: str
+    error_class: type[Exception]
+
+
+def _advice(text: str) -> str:
+    if re.search("= *\\[? *[\u201c\u201e\u2018]", text):
+        return 'it has curly quotes, as word processors make; use straight ones, "like these"'
+    if re.search(r'= *"[^"\n]*\\', text):
+        return "in double quotes a backslash starts an escape; write paths with / instead"
+    return 'write lines like key = "text", with the quotes'
+
+
 class Section:
     """One table: the top level, `[name]`, or entry `number` of `[[name]]`. Keys may have any letter case."""
 
-    def __init__(self, path: Path, text: str, values: dict[str, Any], name: str = "", number: int = 0) -> None:
-        self.path, self._text, self._name, self._number = path, text, name, number
+    def __init__(self, source: _Source, values: dict[str, Any], name: str = "", number: int = 0) -> None:
+        self._source, self.path, self._name, self._number = source, source.path, name, number
         self.values: dict[str, Any] = {}
         for key, value in values.items():
             if key.lower() in self.values:
@@ -25,20 +38,26 @@ class Section:
             self.values[key.lower()] = value
 
     @classmethod
-    def read(cls, path: Path) -> "Section":
-        text = read_text(path, TopologyError, MAX_FILE_BYTES)
+    def read(cls, path: Path, error_class: type[Exception]) -> "Section":
+        text = read_text(path, error_class, MAX_FILE_BYTES)
         # TOML would make two arrays of [[links]] and [[Links]].
         text = re.sub(r"(?m)^[ \t]*\[\[[\w \t]+\]\]", lambda header: header[0].lower(), text)
         try:
-            return cls(path, text, tomllib.loads(text))
+            return cls(_Source(path, text, error_class), tomllib.loads(text))
         except (ValueError, RecursionError) as error:
-            raise TopologyError(f'{path}: not valid TOML: {error}; write lines like bw = "50GB/s"') from None
+            raise error_class(f"{path}: not valid TOML: {error}; {_advice(text)}") from None
 
-    def error(self, key: str, cause: str) -> TopologyError:
+    def error(self, key: str, cause: str) -> Exception:
         table = f"[[{self._name}]] entry {self._number}" if self._number else self._name and f"[{self._name}]"
         line = self._line(key)
         place = ", ".join(filter(None, (str(self.path), f"line {line}" if line else "", table, key)))
-        return TopologyError(f"{place}: {cause}")
+        return self._source.error_class(f"{place}: {cause}")
+
+    def require_version(self, known: int) -> None:
+        version = self.values.get("version")
+        if str(version) != str(known):
+            cause = "missing" if version is None else f"{version!r} is not supported"
+            raise self.error("version", f"{cause}; start the file with version = {known}")
 
     def allow(self, *keys: str) -> None:
         for key in self.values:
@@ -50,6 +69,11 @@ class Section:
 
     def flag(self, key: str) -> bool:
         return self._typed(key, bool, False, "true or false, without quotes")
+
+    def whole_number(self, key: str, default: int) -> int:
+        if isinstance(self.values.get(key), bool):
+            raise self.error(key, "is not a number; give a whole number")
+        return self._typed(key, int, default, "a whole number, without quotes")
 
     def names(self, key: str) -> list[str]:
         """A list of names, where one name alone will do."""
@@ -69,13 +93,13 @@ class Section:
             raise self.error(key, str(error)) from None
 
     def table(self, key: str) -> "Section":
-        return Section(self.path, self._text, self._typed(key, dict, {}, f"a [{key}] table"), key)
+        return Section(self._source, self._typed(key, dict, {}, f"a [{key}] table"), key)
 
     def entries(self, key: str) -> list["Section"]:
         entries = self.values.get(key, [])
         if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
             raise self.error(key, f"not a list of tables; start each entry with [[{key}]]")
-        return [Section(self.path, self._text, entry, key, number) for number, entry in enumerate(entries, 1)]
+        return [Section(self._source, entry, key, number) for number, entry in enumerate(entries, 1)]
 
     def _typed(self, key: str, kind: Any, default: Any, wanted: str) -> Any:
         value = self.values.get(key, default)
@@ -87,7 +111,7 @@ class Section:
         """Where the key is set, or else where its table starts. `tomllib` keeps no positions."""
         assignment = re.compile(rf"""\s*["']?{re.escape(key or self._name)}["']?\s*=""")
         table, seen, found = "", 0, None
-        for number, line in enumerate(self._text.lower().split("\n"), 1):
+        for number, line in enumerate(self._source.text.lower().split("\n"), 1):
             if header := _HEADER.match(line):
                 table = header[1]
                 seen += table == self._name
