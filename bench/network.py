@@ -83,9 +83,8 @@ def ibing(options: argparse.Namespace) -> None:
             sizes = sorted({size for _, size in times})
             savings += (own := [1 - times["ibing", size] / times["ring", size] for size in sizes])
             rows.append((hosts, *(f"{saving:.0%}" for saving in own)))
-        print(
-            f"\nThe time that IBing saves, measured at {rate or 'no limit'}: {mean(savings):.1%} on average, {max(savings):.1%} at best\n"
-        )
+        print(f"\nThe time that IBing saves, measured at {rate or 'no limit'}")
+        print(f"{mean(savings):.1%} on average, and {max(savings):.1%} at best\n")
         print_table(("hosts", *map(format_size, sizes)), rows)
 
 

@@ -56,7 +56,8 @@ def _rings(topology: Topology, options: argparse.Namespace) -> tuple[Ring, ...]:
     def place(share: float | None) -> tuple[Ring, ...]:
         if optical := topology.optical:
             return orchestrate(optical, Racks(optical.nodes), options.tp, share).rings
-        return cut_domains(topology, options.tp, share).rings
+        rings = cut_domains(topology, options.tp, share).rings
+        return tuple(tuple(topology.in_device_order(ring)) for ring in rings)  # so that peers share a rail
 
     room = len(place(None))
     wanted = options.pp * (options.dp or max(room // options.pp // options.ep, 1) * options.ep)

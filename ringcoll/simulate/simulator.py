@@ -17,6 +17,7 @@ from ringcoll.topology.matrices import matrices_of
 _MOST_EVENTS = 1 << 23  # steps times slices, which keeps a run within seconds
 _SEARCHED_EVENTS = 1 << 22  # in all the runs of one prediction, unless the first has more
 _MOST_IN_FLIGHT = 4  # messages within one latency; thinner slices would no longer shorten the pipeline's fill
+_NEGLIGIBLE = 1.003  # a loss that is worth a quarter of the messages
 _LEAST_BYTES = 256
 _WINDOWS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
 
@@ -48,8 +49,18 @@ class Simulator:
             events += pipeline.slices * len(self.traffic.shares)
             if predictions and events > _SEARCHED_EVENTS:
                 break
-            predictions.append(Prediction(float(self._run(size_bytes, pipeline).max(initial=0)), *pipeline))
-        return min(predictions)
+            predictions.append(self._time(size_bytes, pipeline))
+        best = fastest = min(predictions)
+        while best.slices > 2:
+            slices = max(best.slices // 4, 2)
+            fewer = self._time(size_bytes, Pipeline(slices, min(best.lane_window, slices)))
+            if fewer.seconds > fastest.seconds * _NEGLIGIBLE:
+                break
+            best = fewer
+        return best
+
+    def _time(self, size_bytes: int, pipeline: Pipeline) -> Prediction:
+        return Prediction(float(self._run(size_bytes, pipeline).max(initial=0)), *pipeline)
 
     def least_seconds(self, size_bytes: int) -> float:
         """No prediction is below the time of the busiest link or port, or that of a slice which never queues."""
