@@ -1,7 +1,10 @@
 """Runs the benchmark. Exit status: 0 fine, 1 a wrong element or a failed call, 2 bad input."""
 
 import argparse
+import math
 import sys
+from collections.abc import Iterator
+from itertools import count
 
 from ringcoll.errors import RingcollError, ScheduleError, TopologyError, notice
 
@@ -12,17 +15,19 @@ except RingcollError as error:
     sys.exit(2)
 
 from ringcoll.algorithms.catalogue import Choice, applicable, require, schedule_for
+from ringcoll.api.settings import DEFAULT_TIMEOUT
 from ringcoll.bench import report
 from ringcoll.bench.buffers import Buffers, mpi_can_run
 from ringcoll.bench.curves import save_plot
 from ringcoll.bench.fabrics import print_fabrics, run_fabrics
 from ringcoll.bench.measure import Effort, check_memory, everyones, failing_together, measure, shape_of
-from ringcoll.bench.options import kinds_of, make_parser, sizes_of
+from ringcoll.bench.options import EVERY_ROOT, check_devices, kinds_of, make_parser, sizes_of
 from ringcoll.bench.results import Result, write_json
 from ringcoll.cli.arguments import call_of, refuse_beside_workload, resolve_algorithms
 from ringcoll.communicator import Communicator
 from ringcoll.draw.plots import check_plot_path
 from ringcoll.runtime.team.members import describe_self
+from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.schedule.repertoire import Repertoire
 from ringcoll.text.textfiles import require_writable
 from ringcoll.text.units import format_size
@@ -48,25 +53,38 @@ def _algorithms(options: argparse.Namespace, named: dict[str, Choice], comm: Com
     return named
 
 
-def _sweep(options: argparse.Namespace, comm: Communicator) -> list[Result]:
+def _cycles(options: argparse.Namespace, comm: Communicator) -> Iterator[list[Result]]:
     with failing_together():
+        every_root, options.root = options.root == EVERY_ROOT, None if options.root == EVERY_ROOT else options.root
         named = {} if options.algorithm is None else resolve_algorithms(options)
     options.collective, options.root = call_of(options, named.values(), comm.size)
-    algorithms, sizes, kinds = _algorithms(options, named, comm), sizes_of(options), kinds_of(options)
+    roots = range(comm.size) if every_root and COLLECTIVES[options.collective].rooted else [options.root]
+    algorithms, sizes = _algorithms(options, named, comm), sizes_of(options)
+    cases = [(element, op, root, size) for element, op in kinds_of(options) for root in roots for size in sizes]
     check_memory(sizes[-1])
-    effort = Effort(options.iters, options.warmup_iters, options.check)
-    cases = [(element, op, size) for element, op in kinds for size in sizes]
+    for _ in range(options.run_cycles) if options.run_cycles else count():
+        yield _sweep(options, comm, algorithms, cases)
+
+
+def _sweep(
+    options: argparse.Namespace,
+    comm: Communicator,
+    algorithms: dict[str, Choice],
+    cases: list[tuple[str, str, int, int]],
+) -> list[Result]:
+    calls = options.iters and options.iters * options.agg_iters
+    effort = Effort(calls, options.warmup_iters, options.check, blocking=options.blocking, average=options.average)
     results: list[Result] = []
     measured = set()
-    for index, (element, op, size) in enumerate(cases, 1):
-        work = Buffers(comm, options.collective, size, element, op, options.root)
+    for index, (element, op, root, size) in enumerate(cases, 1):
+        work = Buffers(comm, options.collective, size, element, op, root)
         runnable = {
             name: algorithm
             for name, algorithm in algorithms.items()
             if name != "mpi" or mpi_can_run(options.collective, element, op)
         }
-        if (element, op, work.bytes) not in measured:  # small sizes can round to the same count
-            measured.add((element, op, work.bytes))
+        if (element, op, root, work.bytes) not in measured:  # small sizes can round to the same count
+            measured.add((element, op, root, work.bytes))
             if _FIRST:
                 notice(f"[{index}/{len(cases)}] {options.collective} of {format_size(work.bytes)} of {element}")
             results += measure(work, runnable, effort)
@@ -104,25 +122,29 @@ def _run(options: argparse.Namespace) -> int:
         if _FIRST and options.trace:
             require_writable(options.trace)
     refuse_beside_workload(options, "collective", "root", "algorithm", "minbytes", "maxbytes", "plot")
+    if (ignored := check_devices(options, MPI.COMM_WORLD.size)) and _FIRST:
+        notice(f"these flags of nccl-tests have no effect here: {' '.join(ignored)}")
     by_default = vars(options) | {"json": None, "plot": None} == vars(make_parser().parse_args([]))
     name, version = MPI.get_vendor()
     library = f"{name} {'.'.join(map(str, version))}"
     if options.workload:
         return _run_workload(options, library)
-    with Communicator(topology=options.topology, emulate=options.emulate) as comm:
-        results = _sweep(options, comm)
-    shape, hosts = shape_of(comm), len(set(everyones(describe_self().host)))
+    timeout = DEFAULT_TIMEOUT if options.timeout is None else options.timeout or math.inf
+    results: list[Result] = []
+    with Communicator(topology=options.topology, emulate=options.emulate, timeout=timeout) as comm:
+        shape, hosts = shape_of(comm), len(set(everyones(describe_self().host)))
+        for cycle in _cycles(options, comm):
+            if _FIRST and not results:
+                print(f"# ringcoll {options.collective}: {comm.size} ranks on {hosts} host(s), with {library}")
+                print(f"# topology {comm.topology.spec}; {shape.crowding:.3g} rank(s) a core")
+            if _FIRST:
+                report.print_columns(cycle)
+            results += cycle
     emulated = run_fabrics(comm.rank, comm.size) if by_default and shape.hosts == 1 else []
     if _FIRST:
-        crowding = shape.crowding
-        print(f"# ringcoll {options.collective}: {comm.size} ranks on {hosts} host(s), with {library}")
-        print(f"# topology {results[0].topology}; {crowding:.3g} rank(s) a core")
-        if options.emulate:
-            scale = min(result.time_scale for result in results)
-            print(f"# emulated: the clock runs at least {scale:,.0f} times slower; times are the fabric's own")
-        report.print_columns(results)
-        report.print_summary(results)
-        if crowding > 1 and any(result.algorithm == "mpi" for result in results):
+        report.print_totals(results)
+        report.print_summary(results, options.average)
+        if shape.crowding > 1 and any(result.algorithm == "mpi" for result in results):
             print("Ranks outnumber cores here, so this mostly compares how the two share cores while they wait.")
         if emulated:
             print_fabrics(emulated)

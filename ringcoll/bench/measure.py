@@ -6,6 +6,8 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ringcoll.bench.buffers import Buffers
@@ -22,16 +24,22 @@ from ringcoll.text.units import format_size
 
 _ROUND_SECONDS = 0.04
 _MOST_CALLS = 20_000
+_AVERAGES: tuple[Callable[[list[float]], float], ...] = (itemgetter(0), statistics.mean, min, max)  # nccl-tests' order
 
 
 class Effort(NamedTuple):
-    """`calls` is the number of timed calls, or None for as many as fill the rounds."""
+    """`calls` is the number of timed calls, or None for as many as fill the rounds.
+
+    If `blocking`, a barrier follows each. `average` is a place in `_AVERAGES`.
+    """
 
     calls: int | None = None
     warm_ups: int = 1
     checks: int = 1
     rounds: int = 3
     out_of_place: bool = True
+    blocking: bool = False
+    average: int = 3
 
 
 def everyones(item: Any) -> list[Any]:
@@ -57,15 +65,15 @@ def shape_of(comm: Communicator) -> Shape:
     return Shape(machine["ranks"], machine["hosts"], machine["ranks_per_core"], found)
 
 
-def time_calls(comm: Communicator, call: Callable[[], object], calls: int) -> float:
-    """Seconds a call, back to back, on the slowest rank."""
+def time_calls(comm: Communicator, call: Callable[[], object], calls: int, average: int = 3) -> float:
+    """Seconds a call, back to back, by default on the slowest rank."""
     comm.barrier()
     start = time.perf_counter()
     for _ in range(calls):
         call()
     elapsed = time.perf_counter() - start
     comm.barrier()
-    return max(everyones(elapsed)) / calls
+    return _AVERAGES[average](everyones(elapsed)) / calls
 
 
 def measure(work: Buffers, algorithms: dict[str, Any], effort: Effort) -> list[Result]:
@@ -89,10 +97,12 @@ def measure(work: Buffers, algorithms: dict[str, Any], effort: Effort) -> list[R
         scale[name] = comm.stats()["time_scale"]
         batch[case] = _batches(comm, call, effort)
     times: dict[tuple[str, bool], list[float]] = {case: [] for case in cases}
+    if effort.blocking:
+        calls = {case: partial(_blocked, comm, call) for case, call in calls.items()}
     for turn in range(effort.rounds):
         for case, call in calls.items():
             if turn < len(batch[case]):
-                times[case].append(time_calls(comm, call, batch[case][turn]))
+                times[case].append(time_calls(comm, call, batch[case][turn], effort.average))
 
     def timing(case: tuple[str, bool]) -> Timing:
         seconds = statistics.median(times[case]) / scale[case[0]]
@@ -108,6 +118,11 @@ def measure(work: Buffers, algorithms: dict[str, Any], effort: Effort) -> list[R
         )
         for name in algorithms
     ]  # fmt: skip
+
+
+def _blocked(comm: Communicator, call: Callable[[], object]) -> None:
+    call()
+    comm.barrier()
 
 
 def _predict(work: Buffers, algorithm: Any) -> float | None:

@@ -4,13 +4,25 @@ import argparse
 from pathlib import Path
 from typing import NoReturn
 
-from ringcoll.cli.arguments import add_collective, add_root, add_trace, at_least, size
+from ringcoll.cli.arguments import add_collective, add_trace, at_least, size
 from ringcoll.kernels.operations import ALL_OPERATIONS, INTEGERS, LOCATING, TYPES, operations_of
 from ringcoll.schedule.collectives import COLLECTIVES
 
 _NCCL_TYPES = {"half": "float16", "float": "float32", "double": "float64"}
 _MAX_SIZES = 10_000
 _LOCATED = (*INTEGERS, "float32", "float64")  # the values that the benchmark pairs with an index
+
+# The flags of nccl-tests that mean nothing without CUDA, or that add columns.
+_FOR_GPUS = {
+    "-p": "parallel_init", "-y": "stream_null", "-G": "cudagraph", "-C": "report_cputime", "-R": "local_register",
+    "-S": "report_timestamps", "-x": "cta_policy", "-D": "device_implementation", "-V": "device_cta_count",
+    "-M": "memory_report",
+}  # fmt: skip
+EVERY_ROOT = -1
+
+
+def _root(text: str) -> int:
+    return EVERY_ROOT if text.lower() == "all" else at_least(EVERY_ROOT)(text)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -37,7 +49,17 @@ def make_parser() -> argparse.ArgumentParser:
         help=f"{', '.join(ALL_OPERATIONS)} or all (default sum)")  # fmt: skip
     add("-d", "--datatype", type=str.lower, choices=[*TYPES, *_NCCL_TYPES, "all"], default="float32", metavar="TYPE",
         help="a NumPy type's name, half, float, double or all (default float32)")  # fmt: skip
-    add_root(parser, "-r")
+    add("-r", "--root", type=_root, metavar="RANK", help="of a rooted collective, or all (default: a file's own, or 0)")
+    add("-m", "--agg_iters", type=at_least(1), default=1, metavar="N", help="calls in each iteration (default 1)")
+    add("-N", "--run_cycles", type=at_least(0), default=1, metavar="N", help="sweeps; 0 for no end (default 1)")
+    add("-z", "--blocking", type=int, choices=(0, 1), default=0, help="1 puts a barrier after each call (default 0)")
+    add("-a", "--average", type=int, choices=range(4), default=3,
+        help="whose time to give: 0 rank 0's, 1 the mean, 2 the least, 3 the greatest (default 3)")  # fmt: skip
+    add("-T", "--timeout", type=at_least(0), metavar="SECONDS", help="for each call; 0 for none")
+    add("-g", "--ngpus", type=at_least(1), default=1, metavar="1", help="only 1: each rank is a process")
+    add("-t", "--nthreads", type=at_least(1), default=1, metavar="1", help="only 1")
+    for short, name in _FOR_GPUS.items():
+        add(short, f"--{name}", type=at_least(0), default=0, help=argparse.SUPPRESS)
     add_collective(parser)
     add(
         "--algorithm", metavar="A,B", help="names, files or file.py:function; `mpi` is the MPI library's own collective"
@@ -47,8 +69,18 @@ def make_parser() -> argparse.ArgumentParser:
     add("--workload", metavar="FILE", help="run this TOML file's calls instead, with --emulate")
     add_trace(parser)
     add("--plot", type=Path, metavar="FILE", help="also plot bandwidth against size, as .png, .svg or .pdf")
-    add("-J", "--json", type=Path, metavar="FILE", help="also write the results here")
+    add("-J", "--json", "--output_file", type=Path, metavar="FILE", help="also write the results here")
     return parser
+
+
+def check_devices(options: argparse.Namespace, ranks: int) -> list[str]:
+    """Returns the flags that were given and have no effect."""
+    if (each := options.ngpus * options.nthreads) > 1:
+        raise ValueError(
+            f"-g and -t ask for {each} devices a process, but here each rank is a process; "
+            f"drop them, and launch {each * ranks} ranks with mpirun -n {each * ranks}"
+        )
+    return [short for short, name in _FOR_GPUS.items() if getattr(options, name)]
 
 
 def sizes_of(options: argparse.Namespace) -> list[int]:

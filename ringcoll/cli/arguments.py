@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from ringcoll.algorithms.catalogue import ALGORITHMS, Choice
+from ringcoll.cluster.hostfile import LAUNCHERS, in_turn, read_hostfile
 from ringcoll.formats import load_schedule
 from ringcoll.schedule import Schedule
 from ringcoll.schedule.collectives import COLLECTIVES
@@ -38,8 +39,26 @@ def add_collective(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--collective", choices=list(COLLECTIVES), help="default: a file's own, or all_reduce")
 
 
-def add_root(parser: argparse.ArgumentParser, *short: str) -> None:
-    parser.add_argument(*short, "--root", type=at_least(0), help="of a rooted collective (default: a file's own, or 0)")
+def add_root(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--root", type=at_least(0), help="of a rooted collective (default: a file's own, or 0)")
+
+
+def add_hostfile(parser: argparse.ArgumentParser, required: bool) -> None:
+    add = parser.add_argument
+    add("--hostfile", required=required, metavar="FILE", help="hosts and slots, in any MPI's or batch system's form")
+    add("--launcher", type=_launcher, choices=LAUNCHERS, help="whose order a repeated name takes (default: openmpi)")
+    add("--round-robin", action="store_true", help="deal ranks to the hosts in turn; default: fill host after host")
+
+
+def _launcher(text: str) -> str:
+    name = "".join(filter(str.isalpha, text.lower()))
+    return {"hydra": "mpich", "intelmpi": "intel", "srun": "slurm"}.get(name, name)
+
+
+def hosts_of(options: argparse.Namespace) -> list[str]:
+    """Each rank's host."""
+    slots = read_hostfile(options.hostfile, options.launcher or "openmpi")
+    return in_turn(slots) if options.round_robin else slots
 
 
 def add_trace(parser: argparse.ArgumentParser) -> None:

@@ -6,8 +6,7 @@ import os
 import socket
 from collections.abc import Sequence
 
-from ringcoll.cli.arguments import add_json, positive
-from ringcoll.cluster.hostfile import rank_hosts, read_hostfile
+from ringcoll.cli.arguments import add_hostfile, add_json, hosts_of, positive
 from ringcoll.errors import TopologyError
 from ringcoll.text.tables import print_table
 from ringcoll.topology.graph import OpticalDomain, Topology
@@ -28,10 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="SPEC",
         help="a spec such as mesh:4x4, or a TOML file; default: RINGCOLL_TOPOLOGY, or the hosts themselves",
     )
-    parser.add_argument(
-        "--hostfile", metavar="FILE", help="the hosts and their slots, in any MPI's or Slurm's form; default: this host"
-    )
-    parser.add_argument("--round-robin", action="store_true", help="deal ranks to the hostfile's hosts in turn")
+    add_hostfile(parser, required=False)
     parser.add_argument("--tp", type=positive, metavar="N", help="cut the fabric into tensor-parallel rings of N ranks")
     parser.add_argument(
         "--job-share",
@@ -54,9 +50,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.tp is None and (options.job_share or options.rack_nodes or options.aggregation_racks):
         raise ValueError("--job-share, --rack-nodes and --aggregation-racks describe a job; add --tp N")
-    if options.round_robin and options.hostfile is None:
-        raise ValueError("--round-robin deals ranks to hosts; add --hostfile FILE")
-    hosts = None if options.hostfile is None else rank_hosts(read_hostfile(options.hostfile), options.round_robin)
+    if (options.round_robin or options.launcher) and options.hostfile is None:
+        raise ValueError("--round-robin and --launcher say how ranks fill hosts; add --hostfile FILE")
+    hosts = None if options.hostfile is None else hosts_of(options)
     fabric = _fabric(options, hosts)
     if isinstance(fabric, Topology):
         placed: Placed = list(zip(fabric.nodes, fabric.domains))

@@ -1,9 +1,12 @@
-"""The hostfiles of Open MPI, MPICH, Intel MPI and Slurm."""
+"""The hostfiles of Open MPI, MPICH, Intel MPI, Slurm, Grid Engine and LSF."""
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from ipaddress import IPv6Address
 
 from ringcoll.cluster import slurm
 from ringcoll.errors import TopologyError
@@ -11,12 +14,22 @@ from ringcoll.text.textfiles import read_text
 from ringcoll.topology.graph import MAX_DEVICES
 
 MAX_BYTES = 2 << 20
-_NAME = re.compile(r"(?![0-9]+$)\w[\w.-]{0,63}", re.ASCII)
+LAUNCHERS = ("openmpi", "mpich", "intel", "slurm")
+_NAME = re.compile(r"(?![0-9]+$)\w[\w.-]{0,252}", re.ASCII)
 _HOSTS = re.compile(r"(?:[^@]+@)?([^:*]*)(?:[:*](.*))?")
-_SLURM_VARIABLE = re.compile(r"^(?:export\s+)?slurm_(?:job_|step_)?(?:nodelist|tasks_per_node)=", re.IGNORECASE)
+_COMMENT = re.compile(r"(?:#|//)[^\n]*|/\*(.*?)(\*/|\Z)(?=([^\n=]{0,40}=)?)", re.DOTALL)
+_VARIABLE = re.compile(
+    r"^(?:export )?(?:slurm_(?:job_|step_)?(?:nodelist|tasks_per_node)|lsb_mcpu_hosts|(lsb_hosts))=", re.IGNORECASE
+)
 _SPACE_AT_MARK = re.compile(r" (?=[=:*,])|(?<=[=:*,]) ")
-_ALIASES = {"count": "slots", "cpu": "slots", "slots_max": "max_slots"}
-_OPTIONS = ("slots", "max_slots", "binding", "ifhn", "user", "username", "port")  # only the first two matter here
+_ALIASES = {"count": "slots", "cpu": "slots", "user_name": "username"} | {
+    spelling: "max_slots" for word in ("slots", "cpu", "count") for spelling in (f"{word}_max", f"max_{word}")
+}
+# Only the first two bear on where ranks go.
+_OPTIONS = (
+    "slots", "max_slots", "binding", "ifhn", "user", "username", "port",
+    "boards", "sockets", "sockets_per_board", "cores", "cores_per_socket",
+)  # fmt: skip
 
 
 @dataclass
@@ -26,47 +39,81 @@ class _Entry:
     slots: int | None
 
 
-def read_hostfile(path: str | os.PathLike[str]) -> dict[str, int]:
-    """Each host's slots, in order of first mention. Repeated names add up, in any letter case."""
+def read_hostfile(path: str | os.PathLike[str], launcher: str = "openmpi") -> list[str]:
+    """Each slot's host, in the order in which this launcher fills them. Names count in any letter case.
+
+    Open MPI adds a repeated name's slots to its first mention. The others follow the lines.
+    """
     entries: list[_Entry] = []
-    for number, line in enumerate(read_text(path, TopologyError, MAX_BYTES).split("\n"), 1):
+    excluded: set[str] = set()
+    for number, line in enumerate(_without_comments(path).split("\n"), 1):
         try:
-            _read_line(line, number, entries)
+            for part in line.split("\0"):
+                if (name := part.strip()).startswith("^"):  # Open MPI's way to leave a host out
+                    excluded.update(name.lower() for name, _ in _hosts(name[1:].strip()))
+                elif name:
+                    _read_line(part, number, entries)
         except ValueError as error:
             raise TopologyError(f"{path}, line {number}: {error}") from None
-    if not entries:
-        raise TopologyError(f"{path}: it names no host; write a line like node1:4 for each")
     spellings: dict[str, str] = {}
-    hosts: dict[str, int] = {}
-    ranks = 0
-    for entry in entries:
-        name = spellings.setdefault(entry.name.lower(), entry.name)
-        hosts[name] = hosts.get(name, 0) + (entry.slots or 1)
-        ranks += entry.slots or 1
-        if ranks > MAX_DEVICES:
+    slots: list[str] = []
+    for entry in (entry for entry in entries if entry.name.lower() not in excluded):
+        slots += [spellings.setdefault(entry.name.lower(), entry.name)] * (1 if entry.slots is None else entry.slots)
+        if len(slots) > MAX_DEVICES:
             raise TopologyError(f"{path}, line {entry.line}: {slurm.TOO_MANY}")
-    return hosts
+    if not slots:
+        raise TopologyError(f"{path}: it names no host with a slot; write a line like node1:4 for each")
+    counts = Counter(slots)
+    return [name for name in spellings.values() for _ in range(counts[name])] if launcher == "openmpi" else slots
 
 
-def rank_hosts(hosts: Mapping[str, int], round_robin: bool = False) -> list[str]:
-    """Each rank's host. Ranks fill host after host, or are dealt in turn to the hosts that have room."""
-    slots = [(slot, name) for name, count in hosts.items() for slot in range(count)]
-    if round_robin:
-        slots.sort(key=lambda pair: pair[0])
-    return [name for _, name in slots]
+def in_turn(slots: list[str]) -> list[str]:
+    """The same slots, dealt in turn to the hosts that have room."""
+    turns = [(turn, name) for name, count in Counter(slots).items() for turn in range(count)]
+    return [name for _, name in sorted(turns, key=lambda pair: pair[0])]
+
+
+def _without_comments(path: str | os.PathLike[str]) -> str:
+    """Lines keep their numbers. As in Open MPI, a block comment ends a host, which a zero byte marks."""
+    text = read_text(path, TopologyError, MAX_BYTES)
+
+    def blank(comment: re.Match[str]) -> str:
+        if comment[2] == "":
+            line = text.count("\n", 0, comment.start()) + 1
+            raise TopologyError(f"{path}, line {line}: the comment has no end; close it with */")
+        is_before_option = comment[3] and len(comment[3].rstrip("= ").split()) == 1
+        return "\n" * (comment[1] or "").count("\n") + (" " if is_before_option else "\0")
+
+    return _COMMENT.sub(blank, text)
 
 
 def _read_line(line: str, number: int, entries: list[_Entry]) -> None:
-    line = _SLURM_VARIABLE.sub("", " ".join(line.partition("#")[0].split())).strip("\"'")
-    words = _SPACE_AT_MARK.sub("", line).split()
-    if not words:
-        return
-    if slurm.is_task_counts(words[0]) and len(words) == 1:
+    line = " ".join(line.split())
+    variable = _VARIABLE.match(line)
+    words = _SPACE_AT_MARK.sub("", line[variable.end() if variable else 0 :].strip("\"'")).split()
+    if len(words) == 1 and slurm.is_task_counts(words[0]):
         start = len(entries)
         while start and entries[start - 1].slots is None:
             start -= 1
         _give_slots(entries[start:], slurm.task_counts(words[0]))
         return
+    for host in [[word] for word in words] if variable and variable[1] else _by_host(words):
+        _read_host(host, number, entries)
+
+
+def _by_host(words: list[str]) -> list[list[str]]:
+    if len(words) > 1 and (words[0].lower() == "rank" and "=" in words[1]):
+        raise ValueError("this is a rankfile; give a hostfile, with a line like node1:4 for each host")
+    if len(words) < 3 or not words[1].isdigit() or "=" in words[2]:
+        return [words] * bool(words)
+    if "@" in words[2] or (len(words) == 4 and not words[3].isdigit()):  # Grid Engine's queue and processors follow
+        return [words[:2]]
+    if len(words) % 2:
+        raise ValueError(f"{words[-1][:70]!r} has no count; write pairs as LSF does, like node1 4 node2 4")
+    return [words[first : first + 2] for first in range(0, min(len(words), 2 * MAX_DEVICES + 2), 2)]
+
+
+def _read_host(words: list[str], number: int, entries: list[_Entry]) -> None:
     start = len(entries)
     for name, slots in _hosts(words.pop(0)):
         if len(entries) == MAX_DEVICES:
@@ -77,12 +124,17 @@ def _read_line(line: str, number: int, entries: list[_Entry]) -> None:
         raise ValueError("no host is named; write a line like node1:4")
     if words and slurm.is_task_counts(words[0]):
         _give_slots(named, slurm.task_counts(words.pop(0)))
-    if slots := _slots_option(words):
+    if (slots := _slots_option(words)) is not None:
         _give_slots(named, [slots] * len(named))
 
 
 def _hosts(word: str) -> Iterator[tuple[str, int | None]]:
     """The hosts of `a`, `user@a`, `a:4`, `a*4` or `n[01-03],b`, with their slots if given."""
+    if re.fullmatch(r"\+(n[0-9]+|e(:[0-9]+)?)", word, re.IGNORECASE):
+        raise ValueError(f"{word[:70]!r} counts within an allocation, which only mpirun knows; name the host")
+    with suppress(ValueError):
+        yield str(IPv6Address(word.rpartition("@")[2][:99])), None
+        return
     for item in slurm.split_list(word):
         match = _HOSTS.fullmatch(item)
         assert match
@@ -90,7 +142,7 @@ def _hosts(word: str) -> Iterator[tuple[str, int | None]]:
         for name in slurm.expand(match[1]):
             if not _NAME.fullmatch(name):
                 raise ValueError(
-                    f"{name[:70]!r} is not a host name; use up to 64 letters, digits, dots and hyphens, as in node1:4"
+                    f"{name[:70]!r} is not a host name; use up to 253 letters, digits, dots and hyphens, as in node1:4"
                 )
             yield name, slots
 
@@ -102,9 +154,7 @@ def _slots_option(words: list[str]) -> int | None:
         key = key.lower().replace("-", "_")
         key = _ALIASES.get(key, key)
         if not equals or key not in _OPTIONS:
-            raise ValueError(
-                f"{word[:70]!r} is not an option; write one host a line, then any of {'=, '.join(_OPTIONS)}="
-            )
+            raise ValueError(f"{word[:70]!r} is not an option; write one host a line, then options such as slots=4")
         if key in options:
             raise ValueError(f"{key} is given twice; remove one")
         options[key] = value

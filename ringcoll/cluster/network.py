@@ -14,6 +14,7 @@ INTERFACE = "eth0"  # on each host, and the bridge on the switch
 SCRATCH = Path("/dev/shm")  # the switch and every host have their own
 _SWITCH = "ringcoll-switch"
 _SWITCH_ADDRESS = "10.77.0.254"
+_NAME_BYTES = 64
 _BURST_SECONDS = 0.002  # a longer burst flatters short messages; a shorter one loses rate when a timer is late
 _MIN_BURST_BYTES = 4096
 _QUEUE_BYTES = 16 << 20  # deep, so that TCP loses no packet and timings repeat
@@ -51,12 +52,17 @@ def build(names: Sequence[str], rate: float | None) -> list[Host]:
     addresses = {name: f"10.77.0.{number}" for number, name in enumerate(names, 1)}
     socket.sethostname(_SWITCH)
     call(find("mount"), "-t", "tmpfs", "tmpfs", str(SCRATCH))
-    _publish({**addresses, _SWITCH: _SWITCH_ADDRESS})
+    _publish({**addresses, **{_short(*host): host[1] for host in addresses.items()}, _SWITCH: _SWITCH_ADDRESS})
     call(find("ip"), "-batch", "-", script=f"link add {INTERFACE} type bridge\n{_bring_up(_SWITCH_ADDRESS)}")
-    hosts = [Host(name, address, _hold(name)) for name, address in addresses.items()]
+    hosts = [Host(name, address, _hold(_short(name, address))) for name, address in addresses.items()]
     for number, host in enumerate(hosts):
         _connect(host, f"port{number}", rate)
     return hosts
+
+
+def _short(name: str, address: str) -> str:
+    """Linux keeps at most 64 bytes of a host's own name."""
+    return name if len(name) <= _NAME_BYTES else f"{name.partition('.')[0][:60]}-{address.rpartition('.')[2]}"
 
 
 def _publish(addresses: dict[str, str]) -> None:

@@ -12,8 +12,8 @@ _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 
 
 def count(text: str) -> int:
-    if not re.fullmatch(r"[0-9]+", text) or not text.strip("0"):
-        raise ValueError(f"{text[:70]!r} is not a number of slots; give a whole number from 1")
+    if not re.fullmatch(r"[0-9]+", text):
+        raise ValueError(f"{text[:70]!r} is not a number of slots; give a whole number from 0")
     if len(text) > 18 or int(text) > MAX_DEVICES:
         raise ValueError(TOO_MANY)
     return int(text)

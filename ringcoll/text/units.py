@@ -27,18 +27,18 @@ def parse_size(text: str) -> int:
 def parse_rate(text: str) -> float:
     """Bytes a second in `50GB/s`, `50GiB/s` or `400Mbit/s`."""
     number, unit = _split(text)
-    match = re.fullmatch(r"(?:([kmgt])(i?))?(b|bit)(?:/s|ps)", unit, re.IGNORECASE)
+    match = re.fullmatch(r"(?:([kmgt])(i?))?(b|bits?|bytes?)(?:/s|/sec|ps)", unit, re.IGNORECASE)
     if not match:
         raise ValueError(f"{text!r} is not a rate; write it like 50GB/s, 50GiB/s or 400Mbit/s")
     if number <= 0:
         raise ValueError(f"{text!r} is not above zero; give a rate like 50GB/s")
-    if match[3] == "b" and not match[2]:
-        prefix = (match[1] or "").upper()
+    if match[3] == "b":
+        prefix = (match[1] or "").upper() + (match[2] or "").lower()
         raise ValueError(f"{text!r} could mean bits or bytes; write {prefix}bit/s or {prefix}B/s")
     rate = number * (1024 if match[2] else 1000) ** _PREFIXES.index((match[1] or "").lower())
     if not 1 <= rate <= 1e18:
         raise ValueError(f"{text!r} is out of range; give a rate from 1B/s to 1000000TB/s")
-    return rate / 8 if match[3].lower() == "bit" else rate
+    return rate / 8 if match[3].lower().startswith("bit") else rate
 
 
 def parse_time(text: str) -> float:

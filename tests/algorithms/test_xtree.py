@@ -6,6 +6,7 @@ import sys
 from random import Random
 
 import pytest
+from fabrics import graph
 
 from ringcoll.algorithms import xtree
 from ringcoll.algorithms.catalogue import schedule_for
@@ -19,11 +20,6 @@ from ringcoll.topology.specs import DEFAULT_WIRE, parse_spec
 
 COLLECTIVES = ["all_gather", "reduce_scatter", "all_reduce"]
 GIB = 2**30
-
-
-def graph(size: int, links: list[Link], relays: int = 0, ports: tuple[Port, ...] = ()) -> Topology:
-    nodes = tuple(f"node{node}" for node in range(size + relays))
-    return Topology("graph", "graph", nodes, tuple(links), ((),) * size, tuple(reversed(range(size))), ports)
 
 
 def seconds(collective: str, topology: Topology, size_bytes: int = GIB, chunks: int | None = None) -> float:

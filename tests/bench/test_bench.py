@@ -18,6 +18,52 @@ def test_columns_and_json(tmp_path):
     assert "Wrong elements: 0 OK" in out
 
 
+def test_a_command_line_of_nccl_tests(tmp_path):
+    flags = [
+        "-b",
+        "1K",
+        "-e",
+        "2K",
+        "-f",
+        "2",
+        "-g",
+        "1",
+        "-t",
+        "1",
+        "-z",
+        "1",
+        "-m",
+        "2",
+        "-a",
+        "1",
+        "-N",
+        "2",
+        "-r",
+        "all",
+        "-n",
+        "2",
+        "-T",
+        "60",
+        "-G",
+        "0",
+        "-R",
+        "1",
+        "-d",
+        "float",
+        "-o",
+        "sum",
+    ]
+    flags += ["--collective", "reduce", "--algorithm", "auto", "--output_file", tmp_path / "out.json"]
+    done = mpirun(2, *BENCH, *flags)
+    lines = succeeded(done).splitlines()
+    rows = [line.split() for line in lines if line[:13].strip().isdigit()]
+    assert [(row[4], row[0]) for row in rows] == [(root, size) for root in "01" for size in ("1024", "2048")] * 2
+    assert lines.count("# Out of bounds values : 0 OK") == 1 and "no effect here: -R" in done.stderr
+    (average,) = (float(line.split()[5]) for line in lines if line.startswith("# Avg bus bandwidth    : "))
+    results = json.loads((tmp_path / "out.json").read_text())["results"]
+    assert average == pytest.approx(sum(row["busbw"] + row["out_of_place"]["busbw"] for row in results) / 16, rel=1e-4)
+
+
 def test_every_type_and_operation():
     arguments = ["-b", "9K", "-e", "9K", "-n", "1", "-d", "all", "-o", "all", "--algorithm", "auto,mpi"]
     assert "Wrong elements: 0 OK" in succeeded(mpirun(2, *BENCH, *arguments))
@@ -51,7 +97,7 @@ runpy.run_module("ringcoll.bench", run_name="__main__")
 def test_a_wrong_element_on_another_rank_fails_the_run():
     done = mpirun(2, "-c", SABOTAGE, "-b", "64", "-e", "64", "-n", "1", "--algorithm", "ring")
     assert done.returncode == 1
-    assert "Wrong elements: 2 FAILED" in done.stdout
+    assert "Wrong elements: 2 FAILED" in done.stdout and "# Out of bounds values : 2 FAILED" in done.stdout
 
 
 BAD_INPUT = {
@@ -61,6 +107,8 @@ BAD_INPUT = {
     "--algorithm rung": "use one of ring",
     "-d int32 -o avg": "does not apply",
     "--topology switch:3": "has 3 ranks",
+    "-g 8": "launch 16 ranks",
+    "--workload step.toml": "runs on emulated links",
     "-J /no/such/folder/out.json": "cannot write",
 }
 ONE_AFTER_ANOTHER = """

@@ -1,23 +1,25 @@
 import json
 import time
+from collections import Counter
 
 import pytest
 from cluster_launch import HOSTFILES
 
 from ringcoll import TopologyError
 from ringcoll.cli import main
-from ringcoll.cluster.hostfile import MAX_BYTES, rank_hosts, read_hostfile
+from ringcoll.cluster.hostfile import MAX_BYTES, in_turn, read_hostfile
 
 
 @pytest.fixture
 def read(tmp_path):
     def read(text, encoding="utf-8"):
         (tmp_path / "hosts").write_bytes(text.encode(encoding))
-        return read_hostfile(tmp_path / "hosts")
+        return Counter(read_hostfile(tmp_path / "hosts"))
 
     return read
 
 
+POD = "training-job-worker-0.training-job-worker.research-team.svc.cluster.local"
 FORMS = {
     "a slots=4 max_slots=8 # big\n\nme@b\tSLOTS = 2\nA slots=1\nc max-slots=3\nd": {
         "a": 5,
@@ -34,6 +36,20 @@ FORMS = {
     "a:1\nn[1-2]\nm\n3,2(X2)": {"a": 1, "n1": 3, "n2": 2, "m": 2},
     "SLURM_JOB_NODELIST='n[1-2]'\nexport SLURM_TASKS_PER_NODE=4(x2)": {"n1": 4, "n2": 4},
     "a 4": {"a": 4},
+    f"{POD} slots=2\n{'n' * 63}.{'d' * 189}": {POD: 2, f"{'n' * 63}.{'d' * 189}": 1},
+    "head slots=0\na:0\nb 0\nc slots=2\nhead slots=1": {"head": 1, "c": 2},
+    "// one\na slots=2 // two\n/* b\n c # */ d /* e */ f\ng /* h */ slots=3 # /*": {"a": 2, "d": 1, "f": 1, "g": 3},
+    "a slots=2 sockets=2 cores-per-socket=8 boards=1 cpu_max=4\nb count-max=3\nc max_cpu=2 user-name=me": {
+        "a": 2,
+        "b": 3,
+        "c": 2,
+    },
+    "a\nb\n^A": {"b": 1},
+    "fe80::1 slots=2\nme@::1": {"fe80::1": 2, "::1": 1},
+    "a 4 all.q@a UNDEFINED\nb 2 long.q@b 0,0:0,1\nc 1 all.q <NULL>\nd 3 q@d": {"a": 4, "b": 2, "c": 1, "d": 3},
+    "a 4 b 2\nc 1 a 1": {"a": 5, "b": 2, "c": 1},
+    'LSB_MCPU_HOSTS="a 4 b 2 "': {"a": 4, "b": 2},
+    "export LSB_HOSTS='a a b'": {"a": 2, "b": 1},
 }
 
 
@@ -45,7 +61,12 @@ def test_forms(read, text, hosts):
 
 
 FAULTS = {
-    "a slots=0": "not a number of slots",
+    "a slots=many": "not a number of slots",
+    "n" * 254: "up to 253",
+    "a /* b": "no end",
+    "a 4 b": "has no count",
+    "+n0 slots=2": "allocation",
+    "rank 0=a slot=0": "rankfile",
     "a:-1": "not a number of slots",
     "a:": "not a number of slots",
     "a slots=4 max_slots=2": "above max_slots",
@@ -75,7 +96,7 @@ def test_an_error_gives_file_line_and_cause(read, line, cause):
         read(f"first:1\n{line}\n")
 
 
-@pytest.mark.parametrize("piece", ["a", "a\n", "a,", "[", "[1]", " ", "1,", "#", "n[1-9999]\n"])
+@pytest.mark.parametrize("piece", ["a", "a\n", "a,", "[", "[1]", " ", "1,", "#", "n[1-9999]\n", "/*", "/**/", "a 1 "])
 def test_huge_files_are_refused_quickly(read, piece):
     begun = time.process_time()
     for size in (MAX_BYTES, MAX_BYTES + 20):
@@ -85,14 +106,25 @@ def test_huge_files_are_refused_quickly(read, piece):
 
 
 def test_placement():
-    assert "".join(rank_hosts({"a": 3, "b": 1, "c": 2})) == "aaabcc"
-    assert "".join(rank_hosts({"a": 3, "b": 1, "c": 2}, round_robin=True)) == "abcaca"
+    assert "".join(in_turn(list("aaabcc"))) == "abcaca"
+
+
+@pytest.mark.parametrize(
+    ("launcher", "order"),
+    [("", "aaabb"), ("Open-MPI", "aaabb"), ("mpich", "abaab"), ("intel", "abaab"), ("srun", "abaab")],
+)
+def test_a_repeated_name_takes_the_launchers_order(tmp_path, capsys, launcher, order):
+    (tmp_path / "hosts").write_text("a\nb\na:2\nb\n")
+    assert (
+        main(["map", "--hostfile", str(tmp_path / "hosts"), "--json", *["--launcher", launcher] * bool(launcher)]) == 0
+    )
+    assert "".join(rank["host"] for rank in json.loads(capsys.readouterr().out)["ranks"]) == order
 
 
 def test_the_examples():
     for path in HOSTFILES.iterdir():
         slots = (6, 5, 3, 2) if path.stem == "uneven" else (4, 4, 4, 4)
-        assert read_hostfile(path) == {f"node{number}": count for number, count in enumerate(slots, 1)}
+        assert Counter(read_hostfile(path)) == {f"node{number}": count for number, count in enumerate(slots, 1)}
 
 
 @pytest.mark.parametrize("order", [[], ["--round-robin"]])
@@ -100,7 +132,7 @@ def test_the_examples():
 def test_map_keeps_a_host_in_one_domain(capsys, topology, order):
     assert main(["map", "--hostfile", str(HOSTFILES / "uneven.txt"), "--topology", topology, "--json", *order]) == 0
     ranks = json.loads(capsys.readouterr().out)["ranks"]
-    assert [rank["host"] for rank in ranks] == rank_hosts(read_hostfile(HOSTFILES / "uneven.txt"), bool(order))
+    assert [rank["host"] for rank in ranks] == (in_turn if order else list)(read_hostfile(HOSTFILES / "uneven.txt"))
     assert len({(rank["host"], rank["domain"]) for rank in ranks}) == len({rank["domain"] for rank in ranks}) == 4
 
 

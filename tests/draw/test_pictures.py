@@ -1,19 +1,24 @@
 import sys
 import time
-from itertools import combinations
+from itertools import combinations, pairwise
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
+from fabrics import real_machine
 from launch import ROOT, run, succeeded
 
 from ringcoll.cli import main
 from ringcoll.draw.positions import DEVICE_RADIUS, lay_out
+from ringcoll.draw.scene import make_scene
+from ringcoll.draw.shapes import Arrow, Text
 from ringcoll.draw.wiring import wire
 from ringcoll.topology.loading import load_topology
 
 SVG = "{http://www.w3.org/2000/svg}"
 SPECS = ["ring:1", "ring:2", "ring:9", "switch:20", "dies:3x4", "dies:2x5", "mesh:3x5", "torus:2x3", "equimesh:1x5"]
 SPECS += ["hbd:6+5+1", "hbd:5x4", "khop:9x3,k=3,failed=2+3", "khop:4x2,k=2,cabling=binary"]
+SPECS += ["torus:2x3x2", "hypercube:5", "mesh:3x4,failed=5,cut=2-3", "fattree:3x2", "dragonfly:3x2x2", "mi250:2"]
 
 
 def texts(path, tag):
@@ -35,14 +40,38 @@ def test_devices_stand_apart_and_links_join_their_ends(spec):
             assert node >= topology.size or abs(end - centres[node]) < DEVICE_RADIUS + 6
 
 
-def test_a_mesh_keeps_its_rows_and_columns():
-    centres = [blob.points[0] for blob in lay_out(load_topology("equimesh:3x4")).nodes.values()]
+@pytest.mark.parametrize("spec", ["equimesh:3x4", "mesh:3x4,failed=5,cut=2-3"])
+def test_a_mesh_keeps_its_rows_and_columns(spec):
+    centres = [blob.points[0] for blob in lay_out(load_topology(spec)).nodes.values()]
     assert (len({at.imag for at in centres}), len({at.real for at in centres})) == (3, 4)
 
 
 def test_loads(draw):
     tooltips = texts(draw("a.svg", "ring:4", "--algorithm", "ring"), "title")
     assert sorted(text.split(", ")[1] for text in tooltips if "→" in text) == ["0 buffers"] * 4 + ["1.5 buffers"] * 4
+
+
+def test_colour_is_utilisation(draw):
+    tooltips = texts(draw("a.svg", "mesh:1x3,lat=0", "--algorithm", "direct", "--collective", "gather"), "title")
+    assert sorted(text.split(", ")[2] for text in tooltips if "→" in text) == [
+        "0% busy",
+        "0% busy",
+        "100% busy",
+        "50% busy",
+    ]
+
+
+@pytest.mark.parametrize("name", ["a100x4", "clos_8spines", "dgx1_par", "mesh4_dead", "mi250x1"])
+def test_no_arrow_crosses_a_label(name):
+    shapes = make_scene(topology := real_machine(name), name).shapes
+    labels = [shape for shape in shapes if isinstance(shape, Text) and shape.colour != "white"]
+    assert set(topology.nodes[: topology.size]) <= {label.text for label in labels}
+    lines = [pair for shape in shapes if isinstance(shape, Arrow) for pair in pairwise(shape.points)]
+    marks = np.concatenate([np.linspace(a, b, 200) for a, b in lines])
+    for first, last in (label.points for label in labels):
+        assert not (
+            (first.real < marks.real) & (marks.real < last.real) & (first.imag < marks.imag) & (marks.imag < last.imag)
+        ).any()
 
 
 def test_failed_nodes(draw):
@@ -64,6 +93,7 @@ def test_names_stay_text(draw, odd_names):
     assert set(names) <= set(texts(picture, "text"))
     assert not texts(picture, "script")
     assert draw("a.png", path).read_bytes().startswith(b"\x89PNG")  # as mathematics, the names would not parse
+    assert draw("a.pdf", path).read_bytes().startswith(b"%PDF")
 
 
 def test_only_png_needs_matplotlib(tmp_path):

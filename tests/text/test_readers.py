@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from collections import Counter
 
 import pytest
 from launch import ROOT
@@ -14,6 +15,7 @@ from ringcoll.faults.history import read_trace
 from ringcoll.formats.saved import encode
 from ringcoll.selection.tuning import read_tuning
 from ringcoll.topology.loading import load_topology
+from ringcoll.workloads.files import read_workload
 
 HOSTS = "a slots=4 max_slots=8 # first\nuser@b:2\nn[01-03,07]\nc*2\n"
 GRAPH = (ROOT / "examples/topologies/custom.toml").read_text()
@@ -45,14 +47,19 @@ def fabric(path):
 
 
 def slots(path):
-    return list(read_hostfile(path).values())
+    return list(Counter(read_hostfile(path)).values())
 
 
 def steps(path):
     return encode(load_schedule(path)).lower()
 
 
+def calls(path):
+    return repr(read_workload(path, 16)).lower()
+
+
 READERS = {
+    "workload": (calls, (ROOT / "examples/workloads/overlap.toml").read_text(), ValueError),
     "hostfile": (slots, HOSTS, TopologyError),
     "graph": (fabric, GRAPH, TopologyError),
     "levels": (fabric, LEVELS, TopologyError),

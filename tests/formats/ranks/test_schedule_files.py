@@ -54,3 +54,20 @@ def test_msccl_samples(comm, tmp_path, everyones):
 def test_a_saved_schedule(comm, tmp_path, everyones):
     ringcoll.save_schedule("dual_ring", tmp_path / "saved.json", topology=f"ring:{comm.size}")
     check(comm, ringcoll.load_schedule(tmp_path / "saved.json"), everyones)
+
+
+def test_an_exported_file_gives_the_same_bits(comm, tmp_path):
+    x = np.random.default_rng(comm.rank).normal(size=1003).astype(np.float32)
+    for name in ("ibing", "direct", "swing"):
+        ringcoll.save_schedule(name, tmp_path / "a.xml", topology=comm.topology)
+        loaded = comm.all_reduce(x.copy(), algorithm=ringcoll.load_schedule(tmp_path / "a.xml"))
+        assert loaded.tobytes() == comm.all_reduce(x.copy(), algorithm=name).tobytes()
+
+
+def test_a_folder_chooses_by_size(comm, sized_folder):
+    folder, ran = ringcoll.load_schedule(sized_folder), []
+    with comm.split(comm.rank // 4) as four:
+        for size in (4095, 4096, 100, 99, 1 << 20, 2 << 20, 4095):
+            assert (four.all_reduce(np.ones(size, np.uint8), algorithm=folder) == 4).all()
+            ran.append(four.stats()["algorithm"])
+    assert ran == ["small", "middle", "small", "one_shot", "middle", "large", "small"]

@@ -1,14 +1,15 @@
 """Every algorithm on every kind of fabric, on 8 ranks, with and without emulation."""
 
 import time
+from collections import Counter
 
 import numpy as np
 import pytest
 from oracle import assert_equal, inputs, reduced
 
 import ringcoll
-from ringcoll.algorithms.catalogue import applicable
-from ringcoll.simulate import lower_bound
+from ringcoll.algorithms.catalogue import applicable, schedule_for
+from ringcoll.simulate import Simulator, lower_bound
 from ringcoll.topology.loading import load_topology
 
 SPECS = ["ring:8", "dies:4x2", "equimesh:2x4", "hbd:4+3+1"]
@@ -43,10 +44,25 @@ def test_emulated_data_cannot_outrun_the_links(algorithm, everyones):
 
 
 def test_auto_uses_the_topology():
-    for spec, winners in [("ring:8", {"ibing", "dual_ring", "xtree"}), ("hbd:2x4", {"hierarchical", "rail"})]:
+    for spec, winners in [
+        ("ring:8", {"ibing", "dual_ring", "xtree", "treepack"}),
+        ("hbd:2x4", {"hierarchical", "rail", "treepack"}),
+    ]:
         with ringcoll.Communicator(topology=spec) as comm:
             comm.all_reduce(np.ones(1 << 20))
             assert comm.stats()["algorithm"] in winners
+
+
+def test_emulated_links_carry_what_the_simulator_routes(everyones):
+    topology = ringcoll.load_topology("fattree:2x4,spines=2")
+    for algorithm in ("direct", "treepack"):
+        with ringcoll.Communicator(topology=topology, emulate=2000) as comm:
+            comm.all_reduce(np.ones(1 << 15, np.float32), algorithm=algorithm)
+            carried = sum(map(Counter, everyones(comm.stats()["link_bytes"])), Counter())
+            assert comm.stats()["time_scale"] >= 2000
+        loads = Simulator(schedule_for(algorithm, "all_reduce", topology), topology).link_loads()
+        names = [f"{topology.nodes[link.source]} -> {topology.nodes[link.target]}" for link in topology.links]
+        assert [carried[name] / (1 << 17) for name in names] == pytest.approx(loads, abs=1e-3)
 
 
 def test_emulation_needs_shared_memory(monkeypatch):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from ringcoll.cli import main
 from ringcoll.topology.graph import hops
 from ringcoll.topology.optical.khop import stretches
-from ringcoll.topology.optical.orchestrator import greedy, measure, orchestrate
+from ringcoll.topology.optical.orchestrator import greedy, least_cross_rack, measure, orchestrate
 from ringcoll.topology.optical.racks import Racks
 from ringcoll.topology.specs import parse_optical
 
@@ -30,6 +30,7 @@ def test_rings_are_disjoint_and_can_be_lit(nodes, per_node, k, rack_nodes, data)
     assert list(map(len, plan.rings)) == [tp] * wanted
     assert len({rank for ring in plan.rings for rank in ring}) == tp * wanted
     assert plan.cross_rack <= greedy(*job).cross_rack
+    assert tp % per_node or plan.cross_rack >= least_cross_rack(*job[:3], wanted)
     neighbours = defaultdict(set)
     for ring in plan.rings:
         for a, b in hops([optical.devices[rank][0] for rank in ring]):
@@ -48,9 +49,10 @@ def test_a_healthy_fabric_aligns_fully():
     assert (len(plan.rings), plan.waste, plan.cross_rack) == (16, 0, 0)
 
 
-def test_a_large_job_crosses_far_fewer_racks_than_greedy():
-    job = domain(2048, 4, 3, random.Random(0).sample(range(2048), 102)), Racks(2048), 32, 0.85
-    assert orchestrate(*job).cross_rack < greedy(*job).cross_rack / 5
+def test_a_large_job_comes_near_the_bound():
+    job = domain(2048, 4, 3, random.Random(0).sample(range(2048), 143)), Racks(2048), 32
+    plan = orchestrate(*job, 0.85)
+    assert 0.05 < least_cross_rack(*job, len(plan.rings)) <= plan.cross_rack < 0.07
 
 
 def test_the_command_plans_a_split_line(capsys):

@@ -1,0 +1,63 @@
+import networkx as nx
+import numpy as np
+import pytest
+from fabrics import random_graph, real_machine
+
+from ringcoll import ScheduleError, load_topology, predict
+from ringcoll.algorithms.catalogue import schedule_for
+from ringcoll.algorithms.treepack.pricing import arborescence
+from ringcoll.schedule.verify import prove
+from ringcoll.simulate import Simulator, lower_bound
+
+GIB = 1 << 30
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_cheapest_tree_is_the_one_that_networkx_finds(seed):
+    random = np.random.default_rng(seed)
+    count = int(random.integers(2, 12))
+    costs = np.where(random.random((count, count)) < 0.6, random.integers(0, 6, (count, count)), np.inf)
+    costs[np.arange(count), (np.arange(count) + 1) % count] = 9
+    np.fill_diagonal(costs, np.inf)
+    arcs = [(a, b, {"weight": cost}) for (a, b), cost in np.ndenumerate(costs) if b and cost < np.inf]
+    tree = nx.DiGraph([(parent, child) for child, parent in enumerate(arborescence(costs, 0)) if child])
+    assert nx.is_arborescence(tree) and len(tree) == count
+    assert sum(costs[arc] for arc in tree.edges) == nx.minimum_spanning_arborescence(nx.DiGraph(arcs)).size("weight")
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("collective", ["all_gather", "reduce_scatter", "all_reduce"])
+def test_it_is_proved_and_meets_the_bound_on_random_graphs(seed, collective):
+    topology = random_graph(seed, most=9, with_ports=seed % 4 == 0)
+    schedule = schedule_for("treepack", collective, topology)
+    prove(schedule)
+    simulator, bound = Simulator(schedule, topology), lower_bound(collective, topology, GIB)
+    if collective != "all_reduce":
+        assert simulator.busy_seconds(GIB).max() <= 1.02 * bound
+    assert bound / simulator.predict(GIB).seconds >= {"all_gather": 0.95, "reduce_scatter": 0.9}.get(collective, 0.7)
+
+
+OPTIMA = {"dgx1": 171.4, "a100x2": 346.7, "a100x4": 266.7, "mi250x1": 342.9, "mi250x2": 354.1, "mesh4_dead": 106.7}
+
+
+@pytest.mark.parametrize(("name", "optimum"), OPTIMA.items())
+def test_auto_nears_the_optimum_of_real_machines(name, optimum):
+    """The optima are ForestColl's, in GB/s."""
+    (result,) = predict(real_machine(name), GIB, collective="all_gather", algorithms="auto")
+    assert GIB / result.bound_seconds / 1e9 == pytest.approx(optimum, abs=0.06)
+    assert GIB / result.seconds / 1e9 >= 0.95 * optimum
+
+
+def test_all_reduce_on_a_mesh_beats_a_reduce_scatter_and_an_all_gather():
+    (result,) = predict("mesh:4x4", GIB, algorithms="treepack")
+    assert (
+        result.seconds
+        < 1.08 * result.bound_seconds
+        < 0.75 * 2 * lower_bound("all_gather", load_topology("mesh:4x4"), GIB)
+    )
+
+
+@pytest.mark.parametrize(("spec", "chunks"), [("torus:32x32", None), ("dgx1", 10**9)])
+def test_a_limit_is_named(spec, chunks):
+    with pytest.raises(ScheduleError, match="the limit of"):
+        schedule_for("treepack", "all_gather", load_topology(spec), chunks=chunks)
