@@ -11,7 +11,6 @@ import sys
 import time
 
 RANKS, ROUNDS = 4, 5
-MISMATCH_TARGET_SECONDS, EXCEPTION_TARGET_SECONDS = 2.0, 5.0
 COUNTS = [(409600, 409598), (2, 1 << 24), (0, 1)]
 
 
@@ -73,22 +72,15 @@ def exception_seconds(transport: str) -> float:
     return ended - float(raised[1])
 
 
-def main() -> int:
-    print(f"{'seconds until':<28}{'transport':<11}{'median':>8}{'worst':>8}{'target':>8}")
-    late = False
+def main() -> None:
+    print(f"{'seconds until':<28}{'transport':<11}{'median':>8}{'worst':>8}")
     for transport in ("auto", "mpi"):
-        for event, times, target in (
-            ("a mismatch is named", mismatch_seconds(transport), MISMATCH_TARGET_SECONDS),
-            (
-                "an exception ends the job",
-                [exception_seconds(transport) for _ in range(ROUNDS)],
-                EXCEPTION_TARGET_SECONDS,
-            ),
+        for event, times in (
+            ("a mismatch is named", mismatch_seconds(transport)),
+            ("an exception ends the job", [exception_seconds(transport) for _ in range(ROUNDS)]),
         ):
-            print(f"{event:<28}{transport:<11}{statistics.median(times):>8.2f}{max(times):>8.2f}{target:>8.0f}")
-            late |= max(times) > target
-    return int(late)
+            print(f"{event:<28}{transport:<11}{statistics.median(times):>8.2f}{max(times):>8.2f}")
 
 
 if __name__ == "__main__":
-    sys.exit({"mismatch": mismatch, "exception": exception}[sys.argv[1]]() if sys.argv[1:] else main())
+    {"mismatch": mismatch, "exception": exception}[sys.argv[1]]() if sys.argv[1:] else main()

@@ -27,9 +27,10 @@ def rank_part(launched: float, large: bool) -> None:
     x = np.ones(64 * MIB // 4 if large else 1, np.float32)
     for algorithm in ("ring", "ibing", "dual_ring", "tree", "hierarchical", "direct", "one_shot", "auto"):
         comm.all_reduce(x, algorithm=algorithm)
-    mapping = Path("/proc/self/smaps").read_text().split("memfd:ringcoll")[1]
+    mappings = Path("/proc/self/smaps").read_text().split("memfd:ringcoll")[1:]
+    staging = sum(everyones(sum(kib(mapping, "Pss") for mapping in mappings))) * 1024 / comm.size  # pages in use
     own = kib(Path("/proc/self/status").read_text(), "VmHWM") * 1024 - x.nbytes
-    rows = everyones((first_call, kib(mapping, "Size") * 1024 / comm.size, own))
+    rows = everyones((first_call, staging, own))
     if comm.rank == 0:
         print(json.dumps([max(column) for column in zip(*rows)]))
 

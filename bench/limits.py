@@ -19,7 +19,6 @@ from numba import njit
 from ringcoll.kernels.cache import address_of
 from ringcoll.kernels.codegen.machine import load_acquire, pause, sched_yield, store_release
 from ringcoll.kernels.operations import TYPES, kernel_for, operations_of
-from ringcoll.kernels.python.callables import compiled_function
 from ringcoll.kernels.target import target_machine
 from ringcoll.text.tables import microseconds, print_table
 from ringcoll.text.units import format_size
@@ -70,8 +69,8 @@ def hand_over_seconds(cores: tuple[int, int], block_bytes: int, turns: int) -> f
 
 
 def empty_call_seconds() -> float:
-    """A call of a compiled entry that has nothing to do."""
-    return best_seconds(compiled_function("prune_requests"), 200_000)
+    """A call of a C function that only returns a number."""
+    return best_seconds(sys.getrecursionlimit, 200_000)
 
 
 def fold_seconds(arrays: np.ndarray, element: str, operation: str, target: int) -> float:
@@ -114,7 +113,7 @@ def main() -> None:
     switch = min(hand_over_seconds(together, 0, 20_000) for _ in range(3))
     call = empty_call_seconds()
     print(f"Measured: core to core {latency * 1e9:.0f} ns and {transfer / 1e9:.0f} GB/s")
-    print(f"Context switch {switch * 1e9:.0f} ns; empty compiled call {call * 1e9:.0f} ns")
+    print(f"Context switch {switch * 1e9:.0f} ns; empty call {call * 1e9:.0f} ns")
     print("Copy:", ", ".join(f"{copy_rate(s) / 1e9:.0f} GB/s at {format_size(s)}" for s in (1 << 18, 1 << 22, LARGE)))
     for ranks in map(int, sys.argv[1:] or ["2", "16"]):
         turns, rows = max(ranks / len(CORES), 1), []

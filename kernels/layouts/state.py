@@ -19,7 +19,7 @@ class Pacing(Record):
     """On emulated links."""
 
     round: int = 0
-    next_ns: int  # when the first step that is known falls due
+    next_ns: int = 0  # when the first step that is known falls due
     round_start_ns: int = 0
     clock_ns: int = 0  # when the latest step was due
     entered_ns: int = 0

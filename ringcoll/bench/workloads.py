@@ -144,7 +144,7 @@ class _Run:
         """Each call's start and end, in the fabric's seconds."""
         shape = len(self._graph.calls), comm.size
         window = MPI.Win.Allocate_shared(8 * math.prod(shape) * (comm.rank == 0), comm=MPI.COMM_WORLD)
-        self._finished = np.frombuffer(window.Shared_query(0)[0], np.float64, math.prod(shape)).reshape(shape)
+        self._finished = np.asarray(window.Shared_query(0)[0])[: 8 * math.prod(shape)].view(np.float64).reshape(shape)
         self._finished[:, comm.rank] = math.inf
         self._zero = max(everyones(time.monotonic())) + 0.01 * comm.size  # by when every rank has had a core
         with ThreadPoolExecutor(max(len(chains), 1)) as pool:

@@ -114,7 +114,8 @@ def write_workload(path: Path, calls: Sequence[Call]) -> None:
     ]
     for call in calls:
         work = {"collective": call.collective, "bytes": call.bytes, "algorithm": call.algorithm, "root": call.root}
-        fields = {"name": call.name, **(work if call.collective else {"compute": f"{call.compute_seconds!r}s"})}
+        fields: dict[str, object] = {"name": call.name}
+        fields |= work if call.collective else {"compute": f"{call.compute_seconds!r}s"}
         fields |= {"groups": names[call.groups], "after": call.after}
         given = {key: value for key, value in fields.items() if key == "bytes" or value not in (0, (), "auto")}
         lines += ["", "[[calls]]", *(f"{key} = {json.dumps(value)}" for key, value in given.items())]

@@ -92,7 +92,7 @@ class _Run:
             job = self._network.advance(self._timers[0][0] if self._timers else math.inf)
             if job is None:
                 time, index = heappop(self._timers)
-                if index not in self._plans or self._alone.pop(index, None):  # or else it has been replayed
+                if index not in self._plans or self._alone.pop(index, None) is not None:  # or else it has been replayed
                     self._ends[index] = time
                     return index
             else:

@@ -1,13 +1,14 @@
 import networkx as nx
 import numpy as np
 import pytest
-from fabrics import random_graph, real_machine
+from fabrics import cables, graph, random_graph, real_machine
 
 from ringcoll import ScheduleError, load_topology, predict
 from ringcoll.algorithms.catalogue import schedule_for
 from ringcoll.algorithms.treepack.pricing import arborescence
 from ringcoll.schedule.verify import prove
 from ringcoll.simulate import Simulator, lower_bound
+from ringcoll.topology.graph import Port
 
 GIB = 1 << 30
 
@@ -28,13 +29,21 @@ def test_the_cheapest_tree_is_the_one_that_networkx_finds(seed):
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("collective", ["all_gather", "reduce_scatter", "all_reduce"])
 def test_it_is_proved_and_meets_the_bound_on_random_graphs(seed, collective):
-    topology = random_graph(seed, most=9, with_ports=seed % 4 == 0)
+    topology = random_graph(seed, most=9)
     schedule = schedule_for("treepack", collective, topology)
     prove(schedule)
     simulator, bound = Simulator(schedule, topology), lower_bound(collective, topology, GIB)
     if collective != "all_reduce":
         assert simulator.busy_seconds(GIB).max() <= 1.02 * bound
     assert bound / simulator.predict(GIB).seconds >= {"all_gather": 0.95, "reduce_scatter": 0.9}.get(collective, 0.7)
+
+
+def test_a_shared_port_limits_all_its_links_together():
+    """Every block must leave the hub through its port: the hub's own three times, and each leaf's twice."""
+    links = [link._replace(ports=(0,) * (link.source == 0)) for link in cables((0, 1, 200), (0, 2, 200), (0, 3, 200))]
+    star = graph(4, links, ports=(Port("shared", 30e9),))
+    (result,) = predict(star, GIB, collective="all_gather", algorithms="treepack")
+    assert result.seconds == pytest.approx(9 * GIB / 4 / 30e9, rel=0.03)
 
 
 OPTIMA = {"dgx1": 171.4, "a100x2": 346.7, "a100x4": 266.7, "mi250x1": 342.9, "mi250x2": 354.1, "mesh4_dead": 106.7}

@@ -42,7 +42,8 @@ def test_a_copy_comes_before_the_thread_blocks(load):
 
 
 def test_the_newer_spelling_with_scratch_after_the_output(tmp_path):
-    gpu = """<gpu id="{0}" i_chunks="1" o_chunks="1" s_chunks="1"><tb id="0" send="{1}" recv="{1}" chan="0">{2}</tb></gpu>"""
+    gpu = '<gpu id="{0}" i_chunks="1" o_chunks="1" s_chunks="1">'
+    gpu += '<tb id="0" send="{1}" recv="{1}" chan="0">{2}</tb></gpu>'
     steps = ['r" buf="o" off="1"', 's" buf="i" off="0"', 'rrc" buf="i" off="0"', 's" buf="o" off="1"']
     relay, root = ("".join(f'<op step="{n}" type="{steps[k]}/>' for n, k in enumerate(own)) for own in ((0, 3), (1,)))
     root += '<op step="1" type="r" buf="o" off="0"/>'
