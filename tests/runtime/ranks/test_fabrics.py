@@ -44,13 +44,11 @@ def test_emulated_data_cannot_outrun_the_links(algorithm, everyones):
 
 
 def test_auto_uses_the_topology():
-    for spec, winners in [
-        ("ring:8", {"ibing", "dual_ring", "xtree", "treepack"}),
-        ("hbd:2x4", {"hierarchical", "rail", "treepack"}),
-    ]:
+    for spec in ("ring:8", "hbd:2x4"):
         with ringcoll.Communicator(topology=spec) as comm:
             comm.all_reduce(np.ones(1 << 20))
-            assert comm.stats()["algorithm"] in winners
+            seconds = {result.algorithm: result.seconds for result in ringcoll.predict(spec, "8M")}
+            assert seconds[comm.stats()["algorithm"]] == min(seconds.values()) < seconds["ring"] / 1.9
 
 
 def test_emulated_links_carry_what_the_simulator_routes(everyones):
