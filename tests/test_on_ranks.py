@@ -27,8 +27,8 @@ def test_every_case(ranks):
     ("ranks", "names", "sample"),
     [
         pytest.param(1, COLLECTIVES, 4, id="1"),
-        pytest.param(4, [*COLLECTIVES, "test_schedule_files.py"], 6, id="4", marks=pytest.mark.alone),
-        pytest.param(5, EVERYTHING, 8, id="5", marks=pytest.mark.alone),
+        pytest.param(4, [*COLLECTIVES, "test_schedule_files.py"], 12, id="4", marks=pytest.mark.alone),
+        pytest.param(5, EVERYTHING, 16, id="5", marks=pytest.mark.alone),
         pytest.param(8, ALL_REDUCE, 24, id="8", marks=pytest.mark.alone),
         pytest.param(16, ALL_REDUCE, 24, id="16", marks=pytest.mark.alone),
     ],

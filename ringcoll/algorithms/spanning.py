@@ -10,6 +10,7 @@ from ringcoll.kernels.cache import run_on_graph
 from ringcoll.kernels.graphs.tables import Growth, Shoot, holding, table
 from ringcoll.schedule import Group, Peer, Program, Span
 from ringcoll.topology.graph import Path, Topology
+from ringcoll.topology.islands import Island, Islands
 from ringcoll.topology.mapper import restrict
 from ringcoll.topology.matrices import matrices_of
 
@@ -35,9 +36,12 @@ class Family(NamedTuple):
 
 
 @lru_cache(maxsize=4)
-def fabric_of(topology: Topology, ranks: tuple[int, ...]) -> Topology:
-    """The same links, where rank i is the group's member i, and other devices only relay."""
-    return restrict(topology, ranks)
+def island_of(topology: Topology, ranks: tuple[int, ...]) -> Island:
+    """The links that a group's trees may use. A part of a fabric keeps to its own, as other groups run beside it."""
+    part = restrict(topology, ranks)
+    if part.whole and part.size < part.whole.size:
+        return Islands(part.whole).of([part.in_whole[: part.size]])[0]
+    return Island(part, np.arange(len(part.links)))
 
 
 @lru_cache(maxsize=2)
@@ -77,14 +81,15 @@ def edges(fabric: Topology, tree: Tree, phase: bool) -> Iterator[tuple[int, int,
             first = end
 
 
-def families(fabric: Topology, bundles: Sequence[Bundle], phases: Sequence[bool]) -> list[list[list[Family]]]:
-    """By rank, bundle and phase."""
+def families(island: Island, bundles: Sequence[Bundle], phases: Sequence[bool]) -> list[list[list[Family]]]:
+    """By rank, bundle and phase. Their paths have the whole fabric's numbers."""
+    fabric, numbers = island.fabric, island.links.tolist()
     found = [[[Family([], [], 0)] * len(phases) for _ in bundles] for _ in range(fabric.size)]
     for index, bundle in enumerate(bundles):
         for phase, tree in enumerate(bundle.trees):
             found[bundle.root][index][phase] = Family([], [], 0)
-            for parent, child, path in edges(fabric, tree, phases[phase]):
-                above = found[parent][index][phase]
+            for parent, child, links in edges(fabric, tree, phases[phase]):
+                above, path = found[parent][index][phase], tuple(map(numbers.__getitem__, links))
                 above.children.append((child, path))
                 found[child][index][phase] = Family([(parent, path)], [], above.depth + 1)
     return found

@@ -9,6 +9,7 @@ from ringcoll.algorithms.treepack.pricing import arborescence
 from ringcoll.schedule.verify import prove
 from ringcoll.simulate import Simulator, lower_bound
 from ringcoll.topology.graph import Port
+from ringcoll.topology.mapper import restrict
 
 GIB = 1 << 30
 
@@ -70,3 +71,13 @@ def test_all_reduce_on_a_mesh_beats_a_reduce_scatter_and_an_all_gather():
 def test_a_limit_is_named(spec, chunks):
     with pytest.raises(ScheduleError, match="the limit of"):
         schedule_for("treepack", "all_gather", load_topology(spec), chunks=chunks)
+
+
+@pytest.mark.parametrize("algorithm", ["treepack", "xtree"])
+@pytest.mark.parametrize("collective", ["all_gather", "reduce_scatter", "all_reduce"])
+def test_a_part_of_a_fabric_leaves_the_other_devices_links_alone(algorithm, collective):
+    part = restrict(load_topology("hbd:3x4"), [9, 1, 5])
+    schedule = schedule_for(algorithm, collective, part)
+    prove(schedule)
+    used = [link for link, load in zip(part.links, Simulator(schedule, part).link_loads()) if load]
+    assert {part.nodes[link.source] for link in used} == {"switch", *(f"domain{d}.device1" for d in range(3))}

@@ -65,7 +65,8 @@ def _plan(
         )
     if (chunks or 1) > _MOST_CHUNKS:
         raise ScheduleError(f"treepack: {chunks:,} chunks a rank pass the limit of {_MOST_CHUNKS:,}; ask for fewer")
-    fabric = spanning.fabric_of(topology, ranks)
+    island = spanning.island_of(topology, ranks)
+    fabric = island.fabric
 
     def pack() -> list[tuple[spanning.Bundle, int]]:
         from ringcoll.algorithms.treepack.packing import pack_trees  # which loads SciPy
@@ -75,4 +76,4 @@ def _plan(
     packed = store.remember("trees", _SOURCES, (fabric.content, collective, chunks), pack, _PATIENCE_SECONDS)
     ends = list(accumulate((weight for _, weight in packed), initial=0))
     spans = [data.between(Fraction(a, ends[-1]), Fraction(b, ends[-1])) for a, b in pairwise(ends)]
-    return spans, spanning.families(fabric, [bundle for bundle, _ in packed], PHASES[collective])
+    return spans, spanning.families(island, [bundle for bundle, _ in packed], PHASES[collective])

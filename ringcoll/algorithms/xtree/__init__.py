@@ -94,8 +94,8 @@ def _families(topology: Topology, ranks: tuple[int, ...], chunks: int) -> list[l
     edges = len(ranks) ** 2 * chunks
     if edges > _MOST_EDGES or edges * len(topology.links) > _MOST_SCANS:
         raise _too_many(topology, ranks, chunks)
-    fabric, phases = spanning.fabric_of(topology, ranks), (spanning.UP, spanning.DOWN)
-    return spanning.families(fabric, spanning.grow(fabric, chunks, phases), phases)
+    island, phases = spanning.island_of(topology, ranks), (spanning.UP, spanning.DOWN)
+    return spanning.families(island, spanning.grow(island.fabric, chunks, phases), phases)
 
 
 def _affordable_hops(topology: Topology, ranks: tuple[int, ...], chunks: int) -> list[Hop]:

@@ -13,6 +13,7 @@ from ringcoll.simulate import Simulator, lower_bound
 from ringcoll.topology.loading import load_topology
 
 SPECS = ["ring:8", "dies:4x2", "equimesh:2x4", "hbd:4+3+1"]
+SHAPED = {"rail", "xtree", "hierarchical", "swing", "treepack"}  # by the fabric; the others follow only its ring
 
 
 @pytest.mark.parametrize(("spec", "emulate"), [*((spec, True) for spec in SPECS), (SPECS[-1], False)])
@@ -25,7 +26,8 @@ def test_results(spec, emulate):
             ("reduce_scatter", np.split(reduced(arrays), 8)[comm.rank]),
             ("all_gather", np.concatenate(arrays)),
         ]:
-            for algorithm in [*applicable(collective, topology), "auto"]:
+            names = [name for name in applicable(collective, topology) if spec == SPECS[-1] or name in SHAPED]
+            for algorithm in [*names, "auto"]:
                 assert_equal(getattr(comm, collective)(x.copy(), algorithm=algorithm), expected, algorithm)
 
 
