@@ -163,6 +163,8 @@ def _line_mover(past_cache: bool) -> Any:
             store = builder.store(builder.load(at, align=1), to, align=CACHE_LINE_BYTES)
             if past_cache:
                 store.set_metadata("nontemporal", builder.module.add_metadata([INT(1)]))
+                # Or LLVM would merge it with an ordinary store on another branch, and drop the hint.
+                builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
 
         return types.void(types.int64, types.int64), emit
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from ringcoll.kernels.codegen.machine import compiled, memcpy, words
 from ringcoll.kernels.executor.copies import copy_bytes
+from ringcoll.kernels.executor.outflow import fill_slot
 from ringcoll.kernels.executor.pulls import pull
 from ringcoll.kernels.executor.strided import copy_strided
 from ringcoll.kernels.layouts.state import BOUNCE_BYTES
@@ -35,6 +36,15 @@ def copy_block(state: Any, side: Any, peer: int, offset: int, flat: int, size: i
     elif size:
         address = side.address + words(side.starts)[peer] + offset
         copy_bytes(state, flat if to_flat else address, address if to_flat else flat, size, not to_flat)
+
+
+@compiled
+def stage_block(state: Any, plan: Any, side: Any, peer: int, offset: int, slot: int, size: int) -> None:
+    """Copy part of a block for another rank of this host to read."""
+    if flat_address(side, peer):
+        fill_slot(state, plan, slot, flat_address(side, peer) + offset, size)
+    else:
+        _copy_with_gaps(side, peer, offset, slot, size, True)
 
 
 @compiled

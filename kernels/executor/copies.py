@@ -44,7 +44,7 @@ def copy_forwards(state: Any, target: int, source: int, size: int) -> None:
 
 
 @compiled
-def _copy_cold(target: int, source: int, size: int, streams: bool) -> None:
+def copy_lines(target: int, source: int, size: int, streams: bool) -> None:
     head = -target & (CACHE_LINE_BYTES - 1)
     run = (size - head) // (_RUNS * _TURN_BYTES) * _TURN_BYTES
     end = head + _RUNS * run
@@ -73,7 +73,7 @@ def copy_bytes(state: Any, target: int, source: int, size: int, is_result: bool)
     if size >= LARGE_COPY_BYTES and state.is_cold:
         own = call_at(state.call, 0)
         just_read = own.in_place and own.input.size >= own.output.size and state.waiting.spins > 0
-        _copy_cold(target, source, size, is_result and not just_read)
+        copy_lines(target, source, size, is_result and not just_read)
     elif is_aliased(target, source):
         copy_forwards(state, target, source, size)
     else:

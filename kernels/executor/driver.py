@@ -17,6 +17,7 @@ from ringcoll.kernels.codegen.machine import (
 )
 from ringcoll.kernels.executor.desks import all_finished, is_doomed, sign
 from ringcoll.kernels.executor.messages import has_notice
+from ringcoll.kernels.executor.outflow import offers_pulls
 from ringcoll.kernels.executor.pacing import paced_sweep
 from ringcoll.kernels.executor.records import plan_at, table_at
 from ringcoll.kernels.executor.streams import ANNOUNCING, HEARD, stream_sweep
@@ -44,6 +45,7 @@ def begin(state: Any, call: Any) -> bool:
     state.first_slice, state.end_slice = state.finished, state.finished + plan.binding.slices
     touched = max(call.input.size, call.output.size) if call.in_place else call.input.size + call.output.size
     state.is_cold = touched >= state.cold_bytes
+    plan.outflow.pulls = touched >= plan.pulling_bytes and offers_pulls(plan.outflow)
     state.waiting.idle_since_ns = state.lent = state.borrowed = 0
     if state.event_limit:
         state.event_count, state.began_ns = 0, now_ns()

@@ -65,7 +65,7 @@ def apply_loans(state: Any, plan: Any, table: Any, number: int, move: Any, count
         return targets
     header = header_at(header_of(plan, number, operand_at(table.operands, move.first_operand + move.sources).lender), 0)
     address = argument_at(plan.arguments, move.sources + 1 if move.loan == LENDS_OUTPUT else 0).address
-    can_pull = plan.binding.pulls and address >> _ADDRESS_BITS == 0
+    can_pull = plan.binding.pulls and plan.outflow.pulls and address >> _ADDRESS_BITS == 0
     if not (in_heap(state, address) or can_pull) or (move.loan == LENDS_INPUT_IF_APART and in_place):
         header.note = 0
         return targets

@@ -10,6 +10,7 @@ from ringcoll.kernels.codegen.machine import call, compiled, inlined, quotient, 
 from ringcoll.kernels.executor.copies import LARGE_COPY_BYTES, copy_bytes
 from ringcoll.kernels.executor.loans import apply_loans
 from ringcoll.kernels.executor.located import fold_located
+from ringcoll.kernels.executor.outflow import fill_slot
 from ringcoll.kernels.executor.records import argument_at, call_at, extent_at, frame_of, operand_at
 from ringcoll.kernels.executor.strided import copy_strided
 from ringcoll.kernels.layouts.call import STRIDED_INPUT, STRIDED_OUTPUT
@@ -73,6 +74,23 @@ def _apply_strided(state: Any, plan: Any, move: Any, targets: int, count: int) -
 
 
 @inlined
+def _fills_slot(table: Any, move: Any) -> bool:
+    return move.sources == 1 and not move.finishes and operand_at(table.operands, move.first_operand + 1).base == FRAME
+
+
+@compiled
+def _stage(state: Any, plan: Any, move: Any, size: int) -> None:
+    """A copy whose first target is a slot."""
+    source = argument_at(plan.arguments, 0).address
+    for index in range(1, 1 + move.targets):
+        target = argument_at(plan.arguments, index).address
+        if target != source and index == 1:
+            fill_slot(state, plan, target, source, size)
+        elif target != source:
+            copy_bytes(state, target, source, size, True)
+
+
+@inlined
 def run_move(state: Any, plan: Any, table: Any, number: int, move: Any) -> None:
     start, count = elements_of(state, plan, number, move)
     if count == 0 or move.targets == 0:
@@ -92,5 +110,7 @@ def run_move(state: Any, plan: Any, table: Any, number: int, move: Any) -> None:
     targets = apply_loans(state, plan, table, number, move, count) if lends else move.targets
     if targets and highest >= STRIDED_INPUT:
         _apply_strided(state, plan, move, targets, count)
+    elif targets == move.targets and count * plan.item_bytes >= LARGE_COPY_BYTES and _fills_slot(table, move):
+        _stage(state, plan, move, count * plan.item_bytes << move.widening)
     elif targets:
         _apply(state, plan, move, plan.arguments, targets, count, is_result)

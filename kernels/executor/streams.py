@@ -22,7 +22,7 @@ from ringcoll.kernels.codegen.machine import (
     store_release,
     words,
 )
-from ringcoll.kernels.executor.blocks import copy_block, copy_own_block, flat_address, pull_block
+from ringcoll.kernels.executor.blocks import copy_block, copy_own_block, flat_address, pull_block, stage_block
 from ringcoll.kernels.executor.desks import all_finished, finish_slice
 from ringcoll.kernels.executor.messages import is_complete, post, sender
 from ringcoll.kernels.executor.records import (
@@ -61,8 +61,10 @@ def _parcel_of(state: Any, plan: Any, courier: Any) -> int:
 
 @compiled
 def _is_lent(state: Any, call: Any, plan: Any, courier: Any) -> bool:
-    least = plan.lending_bytes if in_heap(state, flat_address(call.input, courier.peer)) else plan.pulling_bytes
-    return courier.size >= least and flat_address(call.input, courier.peer) != 0
+    address = flat_address(call.input, courier.peer)
+    if in_heap(state, address):
+        return courier.size >= plan.lending_bytes
+    return courier.size >= plan.pulling_bytes and address != 0 and plan.outflow.pulls != 0
 
 
 @compiled
@@ -107,7 +109,7 @@ def _push_remote(state: Any, call: Any, plan: Any, stream: Any, courier: Any) ->
 
 
 @compiled
-def _push(state: Any, call: Any, courier: Any, parcel: int) -> bool:
+def _push(state: Any, call: Any, plan: Any, courier: Any, parcel: int) -> bool:
     """Copy the next piece of a block into its ring, if there is room. Returns whether anything happened."""
     ring, taken = ring_at(parcel + PARCEL_BYTES, 0), courier.moved
     if ring.room < courier.size:
@@ -119,7 +121,7 @@ def _push(state: Any, call: Any, courier: Any, parcel: int) -> bool:
     place = remainder(courier.moved, ring.room) if courier.moved else 0
     size = min(_PIECE_BYTES, courier.size - courier.moved, ring.room - place, ring.room - courier.moved + taken)
     if size:
-        copy_block(state, call.input, courier.peer, courier.moved, state.memory + ring.start + place, size, True)
+        stage_block(state, plan, call.input, courier.peer, courier.moved, state.memory + ring.start + place, size)
         courier.moved += size
         store_release(parcel + _WRITTEN, courier.moved)
         courier.stage = _DONE if courier.moved == courier.size else _WAITING
@@ -127,14 +129,14 @@ def _push(state: Any, call: Any, courier: Any, parcel: int) -> bool:
 
 
 @compiled
-def _start_ring(state: Any, call: Any, courier: Any, parcel: int, start: int, room: int) -> None:
+def _start_ring(state: Any, call: Any, plan: Any, courier: Any, parcel: int, start: int, room: int) -> None:
     ring = ring_at(parcel + PARCEL_BYTES, 0)
     if room < courier.size:
         for reader in range(courier.readers):
             words(parcel + CACHE_LINE_BYTES)[reader] = 0
     if room:
         ring.start, ring.room = start - state.memory, room
-        _push(state, call, courier, parcel)
+        _push(state, call, plan, courier, parcel)
     else:
         address = flat_address(call.input, courier.peer)
         ring.start, ring.room = (address - state.heap, LENT) if in_heap(state, address) else (address, PULLED)
@@ -170,7 +172,7 @@ def _announce(state: Any, call: Any, plan: Any, stream: Any) -> bool:
             courier.stage = _DONE
         else:
             room = min(_room_needed(state, call, plan, courier), most)
-            _start_ring(state, call, courier, address, start, room)
+            _start_ring(state, call, plan, courier, address, start, room)
             start += room
         parcel = parcel_at(address, 0)
         parcel.size, parcel.checksum, parcel.claims = courier.size, call.checksum, call.claims
@@ -270,7 +272,7 @@ def stream_sweep(state: Any, plan: Any) -> bool:
             if courier.remote:
                 moved |= _push_remote(state, call, plan, stream, courier)
             else:
-                moved |= _push(state, call, courier, _parcel_of(state, plan, courier))
+                moved |= _push(state, call, plan, courier, _parcel_of(state, plan, courier))
             is_over &= courier.stage == _DONE
     if state.stage == HEARING:
         moved |= _hear(state, call, plan, stream)

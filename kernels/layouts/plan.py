@@ -94,6 +94,16 @@ class Binding(Record):
     slowdown: int = 0  # stretches the times of emulated links
 
 
+class Outflow(Record):
+    """How this rank fills a plan's staging slots. `executor/outflow.py` explains it."""
+
+    least_gain: int  # a trial votes for streaming if that was so many times faster
+    until_trial: int = 0  # bytes
+    votes: int = 0
+    streams: int = 0
+    pulls: int = 0  # in the running call, readers may copy from this rank's own arrays
+
+
 class Plan(Record):
     """It has a table or a stream. With neither, it says that the ranks must first tell each other their counts."""
 
@@ -119,6 +129,7 @@ class Plan(Record):
     stays_near: int  # a rank's regions go in its own share of a frame, whose pages are on its NUMA node
     lending_bytes: int  # from this size, a saved copy outweighs a last wait
     pulling_bytes: int  # from this size, so does having the kernel copy from an array that is not shared
+    outflow: Outflow
     item_bytes: int
     fold: int
     located: int  # where it is not zero, the fold is `minloc` or `maxloc`

@@ -12,6 +12,7 @@ from ringcoll.compiler.table import MAX_FRAMES, Heading
 from ringcoll.errors import ScheduleError
 from ringcoll.kernels.layouts.call import CALLS, COUNTS, ENDLESS, KNOWN, RAGGED, Call, Element
 from ringcoll.kernels.layouts.index import Index
+from ringcoll.kernels.layouts.plan import Outflow
 from ringcoll.kernels.layouts.shared import CONTROL_TAG
 from ringcoll.kernels.operations import ALL_OPERATIONS, HALVES
 from ringcoll.kernels.python.callables import object_at
@@ -90,6 +91,7 @@ class Planner:
             "last_bytes": sizes.stop - 1,
             "leaves_early": not (hears or (signals and collective == "broadcast" and team.rank != call.root)),
             "lending_bytes": rules.LENDING_BYTES,
+            "outflow": Outflow(rules.STREAMING_GAIN),
         }
 
     def _pulling_bytes(self, schedule: Heading) -> int:

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from ringcoll.compiler.table import MAX_FRAMES, DirectTable, StepTable
 from ringcoll.kernels.layouts.packed import blank, pack, rows, rows_at, words_at
-from ringcoll.kernels.layouts.plan import Argument, Courier, Extent, Plan, RegionRow, Request, Stream
+from ringcoll.kernels.layouts.plan import Argument, Courier, Extent, Outflow, Plan, RegionRow, Request, Stream
 from ringcoll.kernels.layouts.shared import CACHE_LINE_BYTES, LINE_BYTES, Header
 from ringcoll.kernels.layouts.state import State
 from ringcoll.kernels.layouts.table import LANE
@@ -15,7 +15,7 @@ from ringcoll.runtime.memory.host import LARGE, SMALL, HostMemory, split_large
 from ringcoll.runtime.signature import Signature
 from ringcoll.selection import Slicing
 
-Fields = dict[str, int | bytes]
+Fields = dict[str, int | bytes | Outflow]
 
 _living: "weakref.WeakValueDictionary[int, Prepared]" = weakref.WeakValueDictionary()
 

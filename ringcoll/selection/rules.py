@@ -14,6 +14,7 @@ from ringcoll.schedule.collectives import COLLECTIVES
 ALGORITHMS = ("one_shot", "direct", "ring", "star", "chain", "tree", "halving", "hierarchical", "butterfly", "ordered")
 KIB = 1 << 10
 LENDING_BYTES = 32 * KIB  # from here, reading a shared array in place saves more than a last wait costs
+STREAMING_GAIN = 2  # by which streaming into a slot must win for its writer, as its reader then fetches from memory
 _PULLING_BYTES = 128 * KIB  # and from here a saved copy also outweighs a system call, and pinning its pages
 _HOP_BYTES = 16 * KIB  # what a core folds while a chunk makes one more hop, with its flag and its cache misses
 _MESSAGE_BYTES = 16 * KIB  # what a network carries in the time that one more message costs
@@ -180,13 +181,11 @@ def pulling_bytes(collective: str, shape: Shape) -> int:
     """The least block that its reader has the kernel copy from the sender's array.
 
     That saves the sender's copy, but is slower than reading staging from a cache nearby. So it pays where the sender
-    has many blocks to copy, each for one reader. Cores that share no cache pass staging to and fro four times slower,
-    and a virtual machine does not say when that is so. So ranks with a core each pull a gather's larger blocks too.
+    has many blocks to copy, each for one reader. Of two ranks, only a scatter's root is busier than its reader.
     """
-    if shape.hosts == 1 and collective in ("all_to_all", "scatter"):
-        return _PULLING_BYTES * (8 if collective == "scatter" and shape.ranks == 2 else 1)
-    pulls = shape.hosts == 1 and shape.crowding <= 1 and collective in ("all_gather", "gather")
-    return 2 * _PULLING_BYTES if pulls else 1 << 62
+    if shape.hosts > 1 or collective not in ("all_to_all", "scatter")[shape.ranks == 2 :]:
+        return 1 << 62
+    return _PULLING_BYTES * (8 if shape.ranks == 2 else 1)
 
 
 def ring_bytes(shape: Shape) -> int:
