@@ -181,11 +181,11 @@ def pulling_bytes(collective: str, shape: Shape) -> int:
     """The least block that its reader has the kernel copy from the sender's array.
 
     That saves the sender's copy, but is slower than reading staging from a cache nearby. So it pays where the sender
-    has many blocks to copy, each for one reader. Of two ranks, only a scatter's root is busier than its reader.
+    has many blocks to copy, each for one reader.
     """
-    if shape.hosts > 1 or collective not in ("all_to_all", "scatter")[shape.ranks == 2 :]:
+    if shape.hosts > 1 or collective not in ("all_to_all", "scatter"):
         return 1 << 62
-    return _PULLING_BYTES * (8 if shape.ranks == 2 else 1)
+    return _PULLING_BYTES * (8 if collective == "scatter" and shape.ranks == 2 else 1)
 
 
 def ring_bytes(shape: Shape) -> int:

@@ -11,11 +11,9 @@ import ringcoll
 from ringcoll.kernels.layouts.plan import Outflow
 from ringcoll.runtime import planner
 from ringcoll.runtime.team import members
-from ringcoll.selection import rules
 
 pytestmark = pytest.mark.mpi(min_size=2)
 RANK, SIZE = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
-PULLED = ("all_to_all", "scatter")  # here on two ranks too
 ROWS = 140_001  # of 8 bytes, for each rank
 
 
@@ -31,8 +29,7 @@ def spaced(array):
 
 @pytest.fixture(params=["allowed", "denied on one rank"])
 def comm(request, monkeypatch):
-    monkeypatch.setattr(rules, "pulling_bytes", lambda name, _: 128 << 10 if name in PULLED else 1 << 62)
-    monkeypatch.setattr(planner, "Outflow", lambda gain: Outflow(gain, until_trial=1 << 60))
+    monkeypatch.setattr(planner, "Outflow", lambda gain: Outflow(gain, until_trial=1 << 60))  # a trial would stage
     if request.param != "allowed" and RANK == SIZE - 1:
         monkeypatch.setattr(members, "can_pull", lambda pid, mark: False)
     with ringcoll.Communicator(timeout=60) as communicator:
