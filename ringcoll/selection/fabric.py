@@ -20,9 +20,10 @@ from ringcoll.simulate.outline import outline, sample_ranks
 from ringcoll.text.progress import Progress
 from ringcoll.topology import Topology
 
-_SAMPLES = (1, 16, 64)  # ranks, each tried if the one before showed something
+_SAMPLES = (1, 16, 64)  # ranks
 _SMALL = 48  # ranks, below which whole schedules are cheap to write and to keep
 _TIE = 1 + 1e-9
+_TIED = ("ordered",)  # it sends the messages of `direct`, which comes first
 
 
 @dataclass(frozen=True)
@@ -64,18 +65,18 @@ def _floor(case: Case, name: str, count: int, size_bytes: int) -> float:
 
 def _fastest(case: Case, size_bytes: int) -> Simulator:
     """Always look closer at the one with the lowest floor. Of several that tie, the first in the catalogue wins."""
-    names = applicable(case.collective, case.topology)
+    names = [name for name in applicable(case.collective, case.topology) if name not in _TIED]
     samples = [count for count in _SAMPLES if 3 * count <= case.topology.size >= _SMALL]
-    waiting = [(0.0, 0, place) for place in range(len(names))]
+    waiting = [(0.0, 0, place, True) for place in range(len(names))]
     progress = Progress(f"choosing an algorithm on {case.topology.spec}", len(names))
     best, least, first = None, math.inf, len(names)
     while waiting and waiting[0][0] <= least * _TIE:
-        floor, level, place = heappop(waiting)
+        floor, level, place, is_rising = heappop(waiting)
         progress.show(len(names) - len(waiting), f"now {names[place]}")
         with suppress(ScheduleError, TopologyError):  # it is past a limit
-            if level < len(samples):
+            if level < len(samples) and (is_rising or best):  # or else a larger sample is unlikely to rule it out
                 found = _floor(case, names[place], samples[level], size_bytes)
-                heappush(waiting, (max(floor, found), level + 1 if found > 1.1 * floor else len(samples), place))
+                heappush(waiting, (max(floor, found), level + 1, place, found > 1.1 * floor))
                 continue
             simulator = case.simulator(names[place], size_bytes)
             if simulator.least_seconds(size_bytes) <= least * _TIE:
