@@ -10,7 +10,7 @@ from ringcoll.kernels.codegen.machine import call, compiled, inlined, quotient, 
 from ringcoll.kernels.executor.copies import LARGE_COPY_BYTES, copy_bytes
 from ringcoll.kernels.executor.loans import apply_loans
 from ringcoll.kernels.executor.located import fold_located
-from ringcoll.kernels.executor.outflow import fill_slot
+from ringcoll.kernels.executor.outflow import LEAST_STREAMED_BYTES, fill_slot
 from ringcoll.kernels.executor.records import argument_at, call_at, extent_at, frame_of, operand_at
 from ringcoll.kernels.executor.strided import copy_strided
 from ringcoll.kernels.layouts.call import STRIDED_INPUT, STRIDED_OUTPUT
@@ -110,7 +110,7 @@ def run_move(state: Any, plan: Any, table: Any, number: int, move: Any) -> None:
     targets = apply_loans(state, plan, table, number, move, count) if lends else move.targets
     if targets and highest >= STRIDED_INPUT:
         _apply_strided(state, plan, move, targets, count)
-    elif targets == move.targets and count * plan.item_bytes >= LARGE_COPY_BYTES and _fills_slot(table, move):
+    elif targets == move.targets and count * plan.item_bytes >= LEAST_STREAMED_BYTES and _fills_slot(table, move):
         _stage(state, plan, move, count * plan.item_bytes << move.widening)
     elif targets:
         _apply(state, plan, move, plan.arguments, targets, count, is_result)

@@ -9,9 +9,10 @@ both ways on the start of a slot. Readers see the same bytes either way, so each
 from typing import Any
 
 from ringcoll.kernels.codegen.machine import compiled, fence, now_ns
-from ringcoll.kernels.executor.copies import LARGE_COPY_BYTES, copy_bytes, copy_lines
+from ringcoll.kernels.executor.copies import LARGE_COPY_BYTES, copy_bytes, copy_forwards, copy_lines
 from ringcoll.kernels.layouts.shared import CACHE_LINE_BYTES
 
+LEAST_STREAMED_BYTES = 4 << 10  # fewer gain less than the wait for the last line to reach memory
 _SAMPLE_BYTES = 16 << 10  # or half the slot. In a shorter one, the wait for its last line would blur the difference
 _MOST_VOTES = 3  # so that one interrupted trial changes nothing
 _SETTLED, _UNSETTLED = 509, 31  # samples' bytes until the next trial. They are primes, so that trials visit all slots
@@ -45,7 +46,7 @@ def offers_pulls(outflow: Any) -> bool:
 
 @compiled
 def fill_slot(state: Any, plan: Any, slot: int, source: int, size: int) -> None:
-    outflow, is_large = plan.outflow, size >= LARGE_COPY_BYTES
+    outflow, is_large = plan.outflow, size >= LEAST_STREAMED_BYTES
     outflow.until_trial -= size * is_large
     if is_large and outflow.until_trial < 0:
         sample = min(size >> 1 & -CACHE_LINE_BYTES, _SAMPLE_BYTES)
@@ -53,5 +54,7 @@ def fill_slot(state: Any, plan: Any, slot: int, source: int, size: int) -> None:
         slot, source, size = slot + 2 * sample, source + 2 * sample, size - 2 * sample
     if is_large and outflow.streams and size >= CACHE_LINE_BYTES:
         copy_lines(slot, source, size, True)
+    elif is_large and size < LARGE_COPY_BYTES:
+        copy_forwards(state, slot, source, size)
     else:
         copy_bytes(state, slot, source, size, False)

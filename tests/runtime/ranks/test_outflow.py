@@ -17,7 +17,7 @@ def test_any_length_and_alignment(streaming, monkeypatch):
     monkeypatch.setattr(rules, "STREAMING_GAIN", 0 if RANK in streaming else 1 << 20)
     random = np.random.default_rng(0)
     with ringcoll.Communicator(timeout=60) as comm:
-        for block in [8191, 8192, 8193, 8256, 32769, *random.integers(8192, 400_000, 20)]:
+        for block in [4095, 4096, 4097, 4160, 8191, 8256, 32769, *random.integers(8192, 400_000, 20)]:
             skip, counts = random.integers(64), [block] * SIZE
             inputs = random.integers(0, 256, (SIZE, skip + SIZE * block), np.uint8)[:, skip:]
             x, blocks = inputs[RANK], inputs.reshape(SIZE, SIZE, block)
