@@ -19,6 +19,7 @@ _PULLING_BYTES = 128 * KIB  # and from here a saved copy also outweighs a system
 _HOP_BYTES = 16 * KIB  # what a core folds while a chunk makes one more hop, with its flag and its cache misses
 _MESSAGE_BYTES = 16 * KIB  # what a network carries in the time that one more message costs
 _SHARED_SLICE_BYTES = 1024 * KIB  # ranks that take turns lose their core's cache anyway, so fewer turns count for more
+_MOST_FOLDED = 4  # ranks on a core, up to which an owner's one fold beats a slot that moves between cores at each hop
 _MOST_POLLED = 4  # ranks with a core each, up to which all may poll each other
 
 
@@ -108,19 +109,23 @@ def _one_shot_bytes(shape: Shape) -> int:
 
 def _on_few_cores(collective: str, shape: Shape) -> Ladder:
     """Passing one slot from rank to rank saves a pass over the data, and costs a wait for each hop."""
-    ranks, cores, turn = shape.ranks, math.ceil(shape.ranks / shape.crowding), shape.machine.turn_bytes
-    hop_bytes = max(turn, 4 * _HOP_BYTES) if shape.crowding > 1 else _HOP_BYTES
+    ranks, is_crowded = shape.ranks, shape.crowding > 1
+    hop_bytes = max(shape.machine.turn_bytes, 4 * _HOP_BYTES) if is_crowded else _HOP_BYTES
     ladder = [(0, Decision("direct"))]
-    if collective in ("all_reduce", "reduce_scatter", "reduce"):
-        ladder.append((hop_bytes * (4 if collective == "reduce" else ranks), Decision("ring")))
+    if collective == "reduce":
+        ladder += [(_HOP_BYTES, Decision("tree"))] * is_crowded  # or the others idle while the root folds them all
+        ladder.append((4 * hop_bytes, Decision("ring")))
+    elif collective in ("all_reduce", "reduce_scatter") and not 1 < shape.crowding <= _MOST_FOLDED:
+        ladder.append((hop_bytes * ranks, Decision("ring")))
     if collective != "all_reduce":
         return ladder
-    if shape.crowding > 1:
-        chains = [(0, Decision("star")), (_HOP_BYTES + 1, Decision("chain", max(cores, math.isqrt(ranks))))]
-        if shape.crowding >= 4:  # a ring's hops would each wait for a turn
-            ladder = [*chains, (8 * _HOP_BYTES + 1, Decision("chain", cores))]
+    if is_crowded:  # a ring's hops would each wait for a turn
+        cores = math.ceil(ranks / shape.crowding)
+        ladder = [(0, Decision("star")), (_HOP_BYTES + 1, Decision("chain", max(cores, math.isqrt(ranks))))]
+        if shape.crowding > _MOST_FOLDED:
+            ladder.append((8 * _HOP_BYTES + 1, Decision("chain", cores)))
         else:
-            ladder = [*chains, (_HOP_BYTES * ranks + 1, Decision("direct")), *ladder[1:]]
+            ladder.append((_HOP_BYTES * ranks + 1, Decision("direct")))
     others = [(max(first, _one_shot_bytes(shape) + 1), decision) for first, decision in ladder]
     return [(0, Decision("one_shot")), *(others if ranks > 1 else [])]
 
