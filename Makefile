@@ -58,7 +58,8 @@ network-tools:
 browser:
 	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || { \
 		[ "$$(id -u)" = 0 ] || sudo="sudo -n"; \
-		if command -v apt-get >/dev/null; then $$sudo apt-get update -qq; $$sudo apt-get install -qqy chromium; \
+		if command -v apt-get >/dev/null; then $$sudo apt-get update -qq; \
+			$$sudo apt-get install -qqy --no-install-recommends chromium fonts-liberation; \
 		elif command -v dnf >/dev/null; then $$sudo dnf install -qy chromium; \
 		else false; fi; \
 	} || echo "cannot fetch Chromium; install it for the tests of drawn pages" >&2
