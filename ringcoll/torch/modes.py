@@ -5,7 +5,6 @@ stand-in group of PyTorch's own class. A mode may answer it. If it comes through
 """
 
 import threading
-import warnings
 from functools import cache, partial
 from typing import Any
 
@@ -21,22 +20,24 @@ _OPERATORS = (
 _showing = threading.local()
 
 
-def _kernel(usual: Any, returns_tensors: bool, keys: Any, *arguments: Any, **keywords: Any) -> Any:
-    if not getattr(_showing, "is_on", False):
-        return usual.call_boxed(keys, *arguments, **keywords)
+def _kernel(operator: Any, keys: Any, *arguments: Any, **keywords: Any) -> Any:
+    below = keys.remove(keys.highestPriorityTypeId())
+    if not (getattr(_showing, "is_on", False) and below.highestPriorityTypeId().name == "CPU"):
+        return operator.redispatch(below, *arguments, **keywords)
     _showing.is_on, work = False, dist.Work().boxed()
-    return (arguments[0], work) if returns_tensors else work
+    return (arguments[0], work) if len(operator._schema.returns) > 1 else work
 
 
 @cache
 def _library() -> Any:
-    """Made at the first need, as other backends' calls then pass through Python too."""
+    """Made at the first need, as other backends' calls then pass through Python too.
+
+    `BackendSelect` lies between the modes and the CPU. The CPU's own kernel cannot be wrapped instead: calling a saved
+    kernel keeps the GIL, which Gloo's threads may need while they hold the lock of their queue.
+    """
     library = torch.library.Library("c10d", "IMPL")
-    with warnings.catch_warnings(action="ignore"):  # that a kernel is replaced
-        for name in _OPERATORS:
-            operator = getattr(torch.ops.c10d, name).default
-            kernel = partial(_kernel, torch.library.get_kernel(operator, "CPU"), len(operator._schema.returns) > 1)
-            library.impl(name, kernel, "CPU", with_keyset=True)
+    for name in _OPERATORS:
+        library.impl(name, partial(_kernel, getattr(torch.ops.c10d, name).default), "BackendSelect", with_keyset=True)
     return library
 
 

@@ -117,6 +117,17 @@ def test_dispatch_modes_see_the_calls(gloo):
             assert calls(None).shape == (SIZE * SIZE,)
 
 
+def test_gloo_runs_on_after_a_mode_has_seen_ringcoll(gloo):
+    """Gloo's threads need the GIL to drop a tensor, so a caller that kept it would hang."""
+    from torch.distributed.tensor.debug import CommDebugMode
+
+    def program(group):
+        with CommDebugMode():
+            return sum(calls(group) for _ in range(100))
+
+    on_both(gloo, program)
+
+
 def test_the_operator_in_a_compiled_graph():
     def layer(x, name=dist.group.WORLD.group_name):
         torch.ops.ringcoll.all_reduce_(y := 2 * x, name)
