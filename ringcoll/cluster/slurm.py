@@ -20,7 +20,8 @@ def count(text: str) -> int:
 
 
 def is_task_counts(word: str) -> bool:
-    return all(map(_RUN.fullmatch, word.split(",")))
+    """A list past the limit is judged by its start, as it is refused either way."""
+    return all(map(_RUN.fullmatch, word.split(",")[: MAX_DEVICES + 1]))
 
 
 def task_counts(word: str) -> list[int]:

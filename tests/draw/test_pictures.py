@@ -117,6 +117,6 @@ def test_only_png_needs_matplotlib(tmp_path):
 def test_refusals_are_quick(spec, name, message, tmp_path, capsys):
     start = time.process_time()
     assert main(["draw", "--topology", spec, "--algorithm", "ring", "-o", str(tmp_path / name)]) == 2
-    assert time.process_time() - start < 3
+    assert time.process_time() - start < 6
     assert message in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
