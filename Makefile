@@ -16,7 +16,7 @@ test: lint .venv/openmpi.installed network-tools browser
 	"$(BIN)/python" -m pytest -m alone
 
 # A sample of the tests that need no launch, and then a sample of the collectives on four real ranks.
-QUICK := test_imports.py algorithms compiler schedule simulate text topology kernels/test_fold.py cli/test_cli.py \
+QUICK := test_imports.py algorithms compiler schedule simulate text topology kernels/test_reductions.py cli/test_cli.py \
 	formats/test_msccl.py
 quick: lint
 	"$(BIN)/python" -m pytest -q -n 2 --dist worksteal --sample=8 $(addprefix tests/,$(QUICK))

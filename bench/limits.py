@@ -11,13 +11,14 @@ import time
 import timeit
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import ml_dtypes  # noqa: F401  (gives NumPy the name "bfloat16")
 import numpy as np
-from numba import njit
+from numba import njit, types
+from numba.extending import intrinsic
 
-from ringcoll.kernels.cache import address_of
-from ringcoll.kernels.codegen.machine import load_acquire, pause, sched_yield, store_release
+from ringcoll.kernels.cache import symbol
 from ringcoll.kernels.operations import TYPES, kernel_for, operations_of
 from ringcoll.kernels.target import target_machine
 from ringcoll.text.tables import microseconds, print_table
@@ -38,14 +39,31 @@ def copy_rate(size: int) -> float:
     return len(source) / best_seconds(lambda: np.copyto(target, source), max(1, (32 << 20) // len(source)))
 
 
+sched_yield = types.ExternalFunction("sched_yield", types.int32())
+
+
+@intrinsic
+def load_acquire(_: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load_atomic(builder.inttoptr(values[0], values[0].type.as_pointer()), "acquire", 8)
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def store_release(_: Any, address: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store_atomic(values[1], builder.inttoptr(values[0], values[0].type.as_pointer()), "release", 8)
+
+    return types.void(types.int64, types.int64), emit
+
+
 @njit
 def ping_pong(flag: int, side: int, turns: int, yields: bool, block: np.ndarray) -> None:
     for turn in range(side, 2 * turns, 2):
         while load_acquire(flag) != turn:
             if yields:
                 sched_yield()
-            else:
-                pause()
         for index in range(len(block)):
             block[index] += 1
         store_release(flag, turn + 1)
@@ -75,8 +93,8 @@ def empty_call_seconds() -> float:
 
 def fold_seconds(arrays: np.ndarray, element: str, operation: str, target: int) -> float:
     """Folding the first two arrays into the one with index `target`."""
-    table = np.array([(arrays[index].ctypes.data, 0) for index in (0, 1, target)], np.int64)
-    kernel = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 5)(address_of(kernel_for(element, operation)))
+    table = np.array([(arrays[index].ctypes.data, 0, 0, 0) for index in (0, 1, target)], np.int64)
+    kernel = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(symbol(kernel_for(element, operation)))
     return best_seconds(lambda: kernel(table.ctypes.data, 2, 1, arrays.view(element).shape[1], 2), 1)
 
 

@@ -9,6 +9,7 @@ import mmap
 import os
 import struct
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 _HEADER, _SECTION, _SYMBOL, _RELOCATION = map(struct.Struct, ("<40xQ12xH", "<IIQQQQIIQQ", "<IBBHQQ", "<QIIq"))
@@ -88,3 +89,9 @@ def load(image: Any) -> Callable[[str], int]:
     if library.mprotect(ctypes.c_void_p(start), ctypes.c_size_t(written_from), mmap.PROT_READ | mmap.PROT_EXEC):
         raise OSError(ctypes.get_errno(), "this system forbids running code that was compiled at run time")
     return lambda symbol: start + symbols[symbol]
+
+
+def load_library(path: Path) -> Callable[[str], int]:
+    """The same for the checked build. It is a shared library, so debuggers and profilers know its names."""
+    library = ctypes.CDLL(str(path))
+    return lambda symbol: ctypes.addressof(ctypes.c_char.in_dll(library, symbol))

@@ -1,38 +1,63 @@
-"""Which operations each element type has, and the kernel that serves each pair."""
+"""The reductions' operations, the element types that each applies to, and the kernel that serves each pair.
 
-OPERATIONS = ("sum", "prod", "min", "max", "avg", "band", "bor", "bxor", "land", "lor", "lxor")
-LOCATING = ("minloc", "maxloc")  # these fold records of a value and an index
-ALL_OPERATIONS = (*OPERATIONS, *LOCATING)
+A new operation takes a row in `OPERATIONS`, and a rule in `reductions/combining.py`.
+"""
+
+import math
+from typing import NamedTuple
+
 INTEGERS = tuple(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u"))
 HALVES = ("float16", "bfloat16")  # these accumulate in float32
 FLOATS = (*HALVES, "float32", "float64")
 COMPLEXES = ("complex64", "complex128")
 TYPES = ("bool", *INTEGERS, *FLOATS, *COMPLEXES)
 
-COPY_KERNEL = "fold_uint8_bor"  # a fold of one source is a copy
 
-_BOOLEAN = {
-    "sum": "lor", "max": "lor", "bor": "lor", "lor": "lor",
-    "prod": "land", "min": "land", "band": "land", "land": "land",
-    "bxor": "bxor", "lxor": "lxor",
-}  # fmt: skip
+class Operation(NamedTuple):
+    """`identity` changes nothing when it is combined with an element. An infinity stands for an integer's extreme.
+
+    A boolean is a byte, on which the operation is the one that `on_booleans` names. With none, it is refused.
+    """
+
+    types: tuple[str, ...]
+    identity: float
+    on_booleans: str = ""
+    is_signed: bool = False  # signed and unsigned integers need different kernels
+
+
+_REALS = (*INTEGERS, *FLOATS)
+OPERATIONS = {
+    "sum": Operation((*_REALS, *COMPLEXES), 0, "lor"),
+    "prod": Operation((*_REALS, *COMPLEXES), 1, "land"),
+    "min": Operation(_REALS, math.inf, "land", is_signed=True),
+    "max": Operation(_REALS, -math.inf, "lor", is_signed=True),
+    "avg": Operation((*FLOATS, *COMPLEXES), 0),
+    "band": Operation(INTEGERS, -1, "land"),
+    "bor": Operation(INTEGERS, 0, "lor"),
+    "bxor": Operation(INTEGERS, 0, "bxor"),
+    "land": Operation(INTEGERS, 1, "land"),
+    "lor": Operation(INTEGERS, 0, "lor"),
+    "lxor": Operation(INTEGERS, 0, "lxor"),
+}
+LOCATING = ("minloc", "maxloc")  # these reduce records of a value and an index
+ALL_OPERATIONS = (*OPERATIONS, *LOCATING)
+
+COPY_KERNEL = "reduce_uint8_bor"  # the reduction of one source is a copy
 
 
 def operations_of(element: str) -> tuple[str, ...]:
-    if element in COMPLEXES:
-        return ("sum", "prod", "avg")
-    if element in FLOATS:
-        return ("sum", "prod", "min", "max", "avg")
-    return tuple(operation for operation in OPERATIONS if operation != "avg")
+    return tuple(
+        name for name, each in OPERATIONS.items() if (each.on_booleans if element == "bool" else element in each.types)
+    )
 
 
 def kernel_for(element: str, operation: str) -> str:
     """The kernel's symbol. Pairs that do the same to the bits share one."""
     if element == "bool":
-        element, operation = "uint8", _BOOLEAN[operation]
-    elif element.startswith("int") and operation not in ("min", "max"):
+        element, operation = "uint8", OPERATIONS[operation].on_booleans
+    elif element.startswith("int") and not OPERATIONS[operation].is_signed:
         element = f"u{element}"
-    return f"fold_{element}_{operation}"
+    return f"reduce_{element}_{operation}"
 
 
 KERNELS = sorted({kernel_for(element, operation) for element in TYPES for operation in operations_of(element)})

@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
+VARIABLES = ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "TMPDIR")  # which may name the folder
 _CHECKSUM_BYTES = 32
 _POLL_SECONDS = 0.01
 _MOST_FILES, _MOST_BYTES = 2000, 256 << 20  # of each kind of result
@@ -91,7 +92,20 @@ def fetch(name: str, make: Callable[[], bytes], patience: float = math.inf) -> b
     return make()
 
 
-def _prune(pattern: str, most_files: int, most_bytes: int) -> None:
+def as_file(kind: str, suffix: str, content: bytes) -> Path:
+    """A file with just this content, for a program that reads it by itself."""
+    for folder in folders():
+        path = folder / f"{kind}-{hashlib.sha256(content).hexdigest()[:24]}{suffix}"
+        with suppress(OSError):
+            if is_trusted(folder):
+                if not path.exists() or path.read_bytes() != content:
+                    (draft := path.with_suffix(f".{os.urandom(8).hex()}")).write_bytes(content)
+                    draft.replace(path)
+                return path
+    raise OSError("no cache folder can be written; set NUMBA_CACHE_DIR to one")
+
+
+def prune(pattern: str, most_files: int, most_bytes: int) -> None:
     """Remove the oldest of the files with such names, and their locks, until the rest are within these limits."""
     for folder in folders():
         with suppress(OSError):
@@ -113,7 +127,7 @@ def remember(kind: str, packages: tuple[str, ...], key: object, work: Callable[[
 
     def make() -> bytes:
         result = pickle.dumps(work())
-        _prune(f"{kind}-*.pickle", _MOST_FILES, _MOST_BYTES - len(result))
+        prune(f"{kind}-*.pickle", _MOST_FILES, _MOST_BYTES - len(result))
         return result
 
     return pickle.loads(fetch(f"{kind}-{digest_of((), _version(packages), key)}.pickle", make, patience))

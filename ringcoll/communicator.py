@@ -14,15 +14,16 @@ from numpy.typing import DTypeLike
 from ringcoll.api import arrays
 from ringcoll.api.collectives import Collectives, install
 from ringcoll.api.consensus import agreed_topology, agreed_tuning, selector_for
-from ringcoll.api.dispatch import Dispatcher
 from ringcoll.api.interpreter import PLAN_ONLY
 from ringcoll.api.settings import DEFAULT_TIMEOUT, Settings, read_settings
 from ringcoll.errors import RingcollError, notice
 from ringcoll.kernels.cache import load_graphs
+from ringcoll.kernels.dialect.records import address_in_python
 from ringcoll.runtime.emulation import Clocks, Emulation
 from ringcoll.runtime.engine import Engine
 from ringcoll.runtime.failure import lifetime
-from ringcoll.runtime.team.meeting import Meeting
+from ringcoll.runtime.planner import Planner
+from ringcoll.runtime.team.bootstrap import Bootstrap
 from ringcoll.runtime.team.members import Team
 from ringcoll.selection.tuning import Tuning, describe, processor_name
 from ringcoll.topology import Topology
@@ -43,7 +44,7 @@ class Communicator(Collectives):
     With `emulate`, data moves at the pace of that fabric's links; a number asks for a clock at least
     that many times slower. A call that makes no progress for `timeout` seconds raises `CollectiveTimeout`.
     With `reproducible`, every reduction is the left-to-right fold in rank order, whatever its size,
-    hosts or transport.
+    hosts or transport. None leaves that to RINGCOLL_REPRODUCIBLE.
     """
 
     rank: int
@@ -57,34 +58,34 @@ class Communicator(Collectives):
         topology: Source | None = None,
         emulate: bool | float = False,
         timeout: float = DEFAULT_TIMEOUT,
-        reproducible: bool = False,
+        reproducible: bool | None = None,
     ) -> None:
         settings = read_settings(topology, emulate, timeout, reproducible)
-        from ringcoll.runtime.team.mpi_meeting import MpiMeeting  # which starts MPI
+        from ringcoll.runtime.team.mpi_bootstrap import MpiBootstrap  # which starts MPI
 
-        self._join(MpiMeeting.beside(mpi_comm, settings.timeout), settings)
+        self._join(MpiBootstrap.beside(mpi_comm, settings.timeout), settings)
 
     @classmethod
-    def _among(cls, meeting: Meeting, settings: Settings) -> Self:
-        """Collective. It takes the meeting over."""
+    def _among(cls, bootstrap: Bootstrap, settings: Settings) -> Self:
+        """Collective. It takes the bootstrap over."""
         communicator = object.__new__(cls)
-        communicator._join(meeting, settings)
+        communicator._join(bootstrap, settings)
         return communicator
 
-    def _join(self, meeting: Meeting, settings: Settings) -> None:
+    def _join(self, bootstrap: Bootstrap, settings: Settings) -> None:
         install()  # any compiling happens here, where no deadline runs
         if settings.emulate or settings.topology != "host":
             load_graphs()
-        team = Team.gather(meeting, settings.timeout)
+        team = Team.gather(bootstrap, settings.timeout)
         try:
             fabric = agreed_topology(team, settings)
             tuning = agreed_tuning(team, settings)
             clocks = Clocks(team, fabric, settings.shared, settings.emulate) if settings.emulate else None
         except (RingcollError, ValueError):
-            meeting.close()
+            bootstrap.close()
             raise
         self._start(team, settings, fabric, clocks, tuning)
-        if tuning and not self._selector.tuning and meeting.job_rank == 0 and meeting.size == meeting.job_size:
+        if tuning and not self._selector.tuning and bootstrap.job_rank == 0 and bootstrap.size == bootstrap.job_size:
             theirs, ours = describe(tuning.shape, tuning.processor), describe(self._selector.shape, processor_name())
             notice(f"warning: the tuning table {settings.tuning} is not used. It is for {theirs}; this is {ours}")
 
@@ -96,8 +97,8 @@ class Communicator(Collectives):
         self._engine = engine = Engine(team, settings.shared, settings.trace)
         self._emulation = Emulation(team.rank, topology, clocks) if clocks else None
         self._selector = selector_for(engine, topology, tuning, settings.reproducible)
-        self._dispatcher = Dispatcher(engine, self._selector, self._emulation, settings.algorithm)
-        self._ringcoll_state = self._dispatcher.address
+        self._planner = Planner(engine, self._selector, self._emulation, settings.algorithm)
+        self._ringcoll_client = address_in_python(engine.client)
         lifetime.close_after(engine, self)  # plans and pending calls hold the communicator too
 
     def _derived(self, team: Team, topology: Topology, clocks: Clocks | None) -> Self:
@@ -108,7 +109,7 @@ class Communicator(Collectives):
     @property
     def mpi(self) -> "MPI.Intracomm":
         """An MPI communicator of the same ranks, for the program's own messages. `close` frees it."""
-        if (comm := getattr(self._engine.team.meeting, "comm", None)) is None:
+        if (comm := getattr(self._engine.team.bootstrap, "comm", None)) is None:
             raise AttributeError("these ranks met through PyTorch's store, so they have no MPI communicator")
         return comm
 
@@ -131,7 +132,7 @@ class Communicator(Collectives):
         element = arrays.element_type(dtype)
         self._meet_for_empty()
         if not self._engine.state.heap:
-            self._dispatcher.planner.forget()  # `auto` chooses differently from now on
+            self._planner.forget()  # `auto` chooses differently from now on
         return self._engine.empty(lengths, element)
 
     def split(self, color: int | None, key: int = 0) -> Self | None:
@@ -144,8 +145,8 @@ class Communicator(Collectives):
         everyone, whole = self._gather_for_split(own), self._engine.team
         members = np.flatnonzero((everyone[:, :2] == own[:, :2]).all(axis=1)).tolist() if joins else []
         ranks = sorted(members, key=everyone[:, 2].__getitem__)
-        meeting = whole.meeting.split(ranks)
-        team = meeting and whole.part(meeting, ranks, self._engine.state.number)
+        bootstrap = whole.bootstrap.split(ranks)
+        team = bootstrap and whole.part(bootstrap, ranks, self._engine.state.number)
         clocks = self._emulation.clocks if self._emulation else None
         return self._derived(team, restrict(self.topology, ranks), clocks) if team else None
 
@@ -156,13 +157,13 @@ class Communicator(Collectives):
         """
         team = self._engine.team
         if failed is None:
-            if not team.meeting.can_find_survivors():
+            if not team.bootstrap.can_find_survivors():
                 raise ValueError(
                     "this MPI cannot find the survivors itself; name the ranks with failed=[...], "
                     "or launch with Open MPI's `mpirun --with-ft ulfm`"
                 )
             self._engine.withdraw("left to reconfigure")
-            meeting, ranks = team.meeting.survivors()
+            bootstrap, ranks = team.bootstrap.survivors()
             topology = without(self.topology, [rank for rank in range(self.size) if rank not in ranks])
         else:
             dropped = sorted(set(map(operator.index, failed)))
@@ -172,9 +173,9 @@ class Communicator(Collectives):
                 )
             topology = without(self.topology, dropped)
             self._engine.withdraw(f"left to reconfigure without ranks {dropped}")
-            meeting = team.meeting.without(dropped, team.timeout)
+            bootstrap = team.bootstrap.without(dropped, team.timeout)
             ranks = [rank for rank in range(self.size) if rank not in dropped]
-        survivors = team.part(meeting, ranks)
+        survivors = team.part(bootstrap, ranks)
         self.close()
         settings = self._settings
         clocks = Clocks(survivors, topology, settings.shared, settings.emulate) if self._emulation else None
@@ -187,12 +188,13 @@ class Communicator(Collectives):
         seconds that one second of the fabric took in the last call. `machine` is what `auto` chooses by.
         """
         last, shape = self._engine.last_signature(), self._selector.shape
-        sent = dict(enumerate(self._engine.bytes_to))
+        self._warn_if_behind()
+        sent = dict(enumerate(self._engine.state.bytes_to))
         return {
             "algorithm": last.algorithm if last else None,
             "bytes_to": sent,
             "link_bytes": self._emulation.link_bytes() if self._emulation else {},
-            "time_scale": self._dispatcher.time_scale,
+            "time_scale": self._emulation.time_scale(self._engine.state) if self._emulation else 1.0,
             "emulated": self._emulation is not None,
             "machine": {"ranks": shape.ranks, "hosts": shape.hosts, "ranks_per_core": shape.crowding}
             | shape.machine._asdict(),
@@ -213,6 +215,11 @@ class Communicator(Collectives):
     def __repr__(self) -> str:
         return f"<ringcoll.Communicator: rank {self.rank} of {self.size} on {self.topology.spec}>"
 
+    def _warn_if_behind(self) -> None:
+        if self._emulation:
+            self._emulation.warn_if_behind(self._engine.state)
+
     def _close(self, error: BaseException | None) -> None:
+        self._warn_if_behind()
         self._engine.close("closed its communicator", error)
-        self._dispatcher.planner.clear()
+        self._planner.clear()

@@ -17,6 +17,8 @@ import pytest
 from launch import open_mpi_python
 
 import ringcoll
+from ringcoll.kernels.cache import is_checked, static_record
+from ringcoll.kernels.layouts.words import Holdings
 
 TRANSPORTS = {"params": ["auto", "mpi"], "ids": ["memory", "messages"]}
 
@@ -58,6 +60,21 @@ def pytest_runtest_logreport(report):
         print(f"rank {mpi.COMM_WORLD.rank} failed {report.nodeid}\n{report.longreprtext}", file=sys.stderr, flush=True)
         time.sleep(0.5)  # lets the launcher pass the text on
         mpi.COMM_WORLD.Abort(1)
+
+
+@pytest.fixture(autouse=True)
+def no_reference_leaks():
+    """In the checked build, compiled code must hold as many references after a test as before it."""
+    if not is_checked():
+        yield
+        return
+    held = static_record(Holdings).references
+    before = held.value
+    yield
+    deadline = time.monotonic() + 2  # the monitor thread may still be collecting a call
+    while held.value > before and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert held.value <= before, f"the compiled code has leaked {held.value - before} references"
 
 
 @pytest.fixture(params=["mpich", "openmpi"])

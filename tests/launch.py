@@ -49,9 +49,9 @@ def environment(python=sys.executable, **variables):
 @cache
 def _compile_kernels():
     """So that a cold cache does not count against the time limit of whichever jobs come first."""
-    from ringcoll.kernels.cache import address_of
+    from ringcoll.kernels.cache import core
 
-    address_of("collective")
+    core()
 
 
 def start(command, python=sys.executable, **variables):

@@ -6,6 +6,7 @@ import sys
 from collections import defaultdict
 from functools import cache
 from graphlib import TopologicalSorter
+from importlib import import_module
 from typing import NamedTuple
 
 import pytest
@@ -111,6 +112,42 @@ def test_below_the_api_only_the_team_imports_mpi4py():
 
 def test_numba_stays_in_the_kernels():
     assert set(map(part_of, importers_of("numba"))) == {"kernels"}
+
+
+def compiled_imports(folder):
+    """What a folder or file of `kernels/` imports from the others, by the first two parts of its name."""
+    prefix = "ringcoll.kernels."
+    names = {found.name for found in imports() if is_within(found.importer, prefix + folder)}
+    own = {name.removeprefix(prefix) for name in names if is_within(name, "ringcoll")}
+    return {tuple(name.split(".")[:2]) for name in own if not is_within(name, folder)}
+
+
+@pytest.mark.parametrize(
+    ("folder", "others"),
+    [("core", {"memory", "transport"}), ("memory", set()), ("transport", set()), ("graphs", set())],
+)
+def test_the_core_and_its_boundaries_know_nothing_of_python(folder, others):
+    used = compiled_imports(folder)
+    assert {first for first, _ in used} <= {"dialect", "layouts", *others}
+    assert not used & {("layouts", "python"), ("layouts", "cpython"), ("layouts", "dropin"), ("dialect", "exceptions")}
+
+
+@pytest.mark.parametrize("boundary", ["core", "memory"])
+def test_a_boundary_is_entered_only_by_the_names_that_it_exports(boundary):
+    package = f"ringcoll.kernels.{boundary}"
+    outside = {
+        found.name for found in imports() if is_within(found.name, package) and not is_within(found.importer, package)
+    }
+    assert outside and outside <= {f"{package}.{name}" for name in import_module(package).__all__}
+
+
+def test_the_core_copies_and_sends_only_through_the_boundaries():
+    copying = {found.importer for found in imports() if re.search(r"\.(memcpy|memmove|copy_line\w*)$", found.name)}
+    assert {name for name in copying if ".memory." not in name} == {"ringcoll.kernels.core.control"}  # a signature
+    carrying = {
+        name for name, path in sources().items() if re.search(r"\.(isend|issend|irecv|iprobe)\b", path.read_text())
+    }
+    assert {name for name in carrying if is_within(name, "ringcoll.kernels")} == {"ringcoll.kernels.transport"}
 
 
 @pytest.mark.parametrize("module", ["ringcoll", "ringcoll.compiler.passes"])

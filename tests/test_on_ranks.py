@@ -13,7 +13,7 @@ EVERYTHING = [
     "test_random_schedules.py",
     "test_shared_arrays.py",
     "test_pulls.py",
-    "test_outflow.py",
+    "test_stores.py",
     "test_reproducible.py",
 ]
 

@@ -1,261 +1,291 @@
 """Reads mpi4py's buffer forms: `buf`, `[buf, type]`, `[buf, count, type]` and their kin.
 
-These accept all that mpi4py does. Where one gives up, it returns zero with no exception, and the call goes to
-mpi4py, which raises its own error before it communicates.
+These accept all that mpi4py does. What they raise for is passed to mpi4py, which then raises its own error.
 """
 
-from typing import Any
-
-from ringcoll.kernels.codegen.machine import (
-    C_INT,
-    address_of,
-    compiled,
-    global_record,
-    octets,
-    quotient,
-    remainder,
-    rows,
-    words,
+from ringcoll.kernels.core import fill, lay_end_to_end
+from ringcoll.kernels.dialect.builtins import call, on_stack, own, rows, view
+from ringcoll.kernels.dialect.functions import compiled, inlined, with_gil
+from ringcoll.kernels.dialect.machine import object_address, quotient, remainder
+from ringcoll.kernels.dialect.records import Record
+from ringcoll.kernels.dialect.types import NULL, Borrowed, Span
+from ringcoll.kernels.dropin.datatypes import datatype_of
+from ringcoll.kernels.dropin.handles import DROPIN
+from ringcoll.kernels.layouts.cpython import C_CONTIGUOUS, F_CONTIGUOUS, WRITEABLE, ArrayObject
+from ringcoll.kernels.layouts.dropin import Datatype
+from ringcoll.kernels.layouts.python import Buffer, Job
+from ringcoll.kernels.memory import flat_address
+from ringcoll.kernels.python.capi import (
+    PyLong_AsLong,
+    PyObject_CheckBuffer,
+    PySequence_List,
+    PyTuple_GetItem,
+    PyType_GetSlot,
 )
-from ringcoll.kernels.layouts.dropin import Datatype, Dropin, Member
-from ringcoll.kernels.layouts.python import C_CONTIGUOUS, F_CONTIGUOUS, WRITEABLE
+from ringcoll.kernels.python.jobs import blocks_of, join_blocks, share_arena
 from ringcoll.kernels.python.objects import (
-    array_at,
-    as_list,
-    as_word,
-    call_objects,
-    call_word,
-    clear_error,
-    dict_item,
-    drop,
+    PYTHON,
+    as_address,
+    export_buffer,
     find,
-    get_buffer,
-    has_length,
-    interpreter,
-    is_given,
+    format_letter,
+    given,
     is_instance,
-    kept,
+    item_of,
     length_of,
-    meaning_at,
-    member_of,
-    taken_word,
-    tuple_item,
+    release_export,
     type_of,
 )
-from ringcoll.kernels.python.views import fill, lay_end_to_end, read_integers, release_view
-
-dropin = global_record("dropin_record", Dropin)
-datatype_at, member_at = rows(Datatype), rows(Member)
+from ringcoll.kernels.python.views import read_integers
 
 _ANY_CONTIGUOUS, _WRITABLE, _FORMAT = 0x98, 0x1, 0x4  # what to ask of the buffer protocol
-_NOT_A_COUNT = -1
+_SEQUENCE_LENGTH = 45  # Py_sq_length
+_MOST_ITEMS = 1 << 56
 
 
-@compiled
-def handle_of(value: int) -> int:
-    return words(value + dropin().handle_offset)[0] & dropin().handle_mask
+class Fields(Record):
+    """The parts of a form. Those that it lacks are null."""
+
+    memory: Borrowed
+    count: Borrowed | None
+    displacement: Borrowed | None
+    datatype: Borrowed | None
 
 
-@compiled
-def _is_sequence(value: int) -> bool:
-    python, kind = interpreter(), type_of(value)
-    if kind == python.list_type or kind == python.tuple_type or kind == python.array_type:
-        return kind != python.array_type
-    return is_instance(value, python.list_type) or is_instance(value, python.tuple_type)
+@inlined
+@with_gil
+def _is_sequence(value: Borrowed) -> bool:
+    kind = type_of(value)
+    if kind in (PYTHON.array_type, PYTHON.list_type, PYTHON.tuple_type):
+        return kind is not PYTHON.array_type
+    return is_instance(value, PYTHON.list_type) or is_instance(value, PYTHON.tuple_type)
 
 
-@compiled
-def is_in_place(form: int) -> bool:
-    if form == dropin().in_place or form == interpreter().none:
+@with_gil
+def has_length(value: Borrowed) -> bool:
+    if type_of(value) is PYTHON.array_type:
+        return view(ArrayObject, object_address(value)).axes > 0
+    return bool(PyType_GetSlot(type_of(value), _SEQUENCE_LENGTH))
+
+
+@inlined
+@with_gil
+def is_in_place(form: Borrowed) -> bool:
+    if form in (DROPIN.in_place, PYTHON.none):
         return True
-    return _is_sequence(form) and length_of(form) > 0 and member_of(form, 0) == dropin().in_place
+    return _is_sequence(form) and length_of(form) > 0 and item_of(form, 0) is DROPIN.in_place
 
 
-@compiled
-def datatype_of(value: int) -> int:
-    """Of one of mpi4py's datatypes, a dtype or a type code."""
-    own = dropin()
-    if is_instance(value, own.datatype_type):
-        address = find(own.datatypes, handle_of(value))
+@with_gil
+def _split_sequence(form: Borrowed, fields: Fields, is_vector: bool) -> None:
+    length = length_of(form)
+    if not 2 <= length <= 4:
+        raise ValueError("a form has two to four items")
+    second = item_of(form, 1)
+    fields.memory, fields.count = item_of(form, 0), given(second)
+    fields.displacement = given(item_of(form, 2)) if length == 4 else None
+    fields.datatype = given(item_of(form, length - 1)) if length > 2 else None
+    if length == 2 and (is_instance(second, DROPIN.datatype_type) or is_instance(second, PYTHON.text_type)):
+        fields.count, fields.datatype = None, second
+    elif length < 4 and (is_instance(second, PYTHON.tuple_type) if is_vector else _is_sequence(second)):
+        if length_of(second) != 2:
+            raise ValueError("a count with a displacement is a pair")
+        fields.count, fields.displacement = given(item_of(second, 0)), given(item_of(second, 1))
+
+
+@inlined
+@with_gil
+def split(form: Borrowed, fields: Fields, is_vector: bool) -> None:
+    if _is_sequence(form):
+        _split_sequence(form, fields, is_vector)
+    elif form is PYTHON.none:
+        raise TypeError("a buffer is needed")
     else:
-        known = dict_item(own.datatypes_by_key, value)
-        address = as_word(known) if known else 0
-    if not address:
-        address = taken_word(call_objects(own.learn_datatype, value, 0))
-        clear_error()
-    return address
+        fields.memory = form
 
 
-@compiled
-def fields_of(form: int, is_vector: bool) -> tuple[int, int, int, int]:
-    """Buffer, count, displacement and datatype, with zero for those that are absent."""
-    if not _is_sequence(form):
-        return form if is_given(form) else 0, 0, 0, 0
-    python, length = interpreter(), length_of(form)
-    if not 2 <= length <= 4:
-        return 0, 0, 0, 0
-    count, displacement = member_of(form, 1), member_of(form, 2) if length == 4 else 0
-    datatype = member_of(form, length - 1) if length > 2 else 0
-    if length == 2 and (is_instance(count, dropin().datatype_type) or is_instance(count, python.text_type)):
-        count, datatype = 0, count
-    elif length < 4 and (is_instance(count, python.tuple_type) if is_vector else _is_sequence(count)):
-        if length_of(count) != 2:
-            return 0, 0, 0, 0
-        count, displacement = member_of(count, 0), member_of(count, 1)
-    count, displacement = count if is_given(count) else 0, displacement if is_given(displacement) else 0
-    return member_of(form, 0), count, displacement, datatype if is_given(datatype) else 0
-
-
-@compiled
-def read_memory(view: Any, buffer: int, given: int, is_written: bool) -> int:
-    """Find a buffer's address and size. Returns the datatype that is `given`, or else the buffer's own."""
-    own, datatype = dropin(), datatype_of(given) if given else 0
-    if not buffer or (given and not datatype):
-        return 0
-    if type_of(buffer) == interpreter().array_type:
-        array = array_at(buffer, 0)
-        if not array.flags & (C_CONTIGUOUS | F_CONTIGUOUS) or (is_written and not array.flags & WRITEABLE):
-            return 0
-        known = find(own.datatypes_by_dtype, array.dtype)
-        if known:
-            view.owner, view.address = kept(buffer), array.data
-            view.size = meaning_at(known, 0).size
-            for axis in range(array.axes & C_INT):
-                view.size *= words(array.shape)[axis]
-            return datatype or meaning_at(known, 0).value
-    if buffer == interpreter().none or buffer == own.bottom:
-        view.address = view.size = 0
+@with_gil
+def _find_other(buffer: Buffer, memory: Borrowed, datatype: Datatype | None, is_written: bool) -> Datatype:
+    side, export = buffer.side, buffer.export
+    if memory in (PYTHON.none, DROPIN.bottom):
+        if not datatype:
+            raise TypeError("a datatype is needed")
         return datatype
-    export = view.export
-    if get_buffer(buffer, address_of(export), _ANY_CONTIGUOUS | _WRITABLE * is_written | _FORMAT * (not given)):
-        view.address, view.size = export.address, export.size
-        letter = octets(export.format)[0] if export.format and not octets(export.format)[1] else 0
-        datatype = datatype or words(own.datatypes_by_format)[letter & 127]
-        if datatype:
-            return datatype
-        release_view(view)
-    view.owner = call_word(own.find_memory, is_written + 2 * (not given), buffer)
-    if not view.owner:
-        clear_error()
-        return 0
-    view.address, view.size = as_word(tuple_item(view.owner, 0)), as_word(tuple_item(view.owner, 1))
-    return datatype or as_word(tuple_item(view.owner, 2))
+    if PyObject_CheckBuffer(memory):
+        try:
+            export_buffer(memory, export, _ANY_CONTIGUOUS | _WRITABLE * is_written | _FORMAT * (not datatype))
+        except (BufferError, ValueError, TypeError):  # mpi4py has other ways to its memory
+            pass
+        else:
+            found = datatype or DROPIN.datatypes_by_format[format_letter(export)]
+            if found:
+                side.address, side.size = export.address, export.size
+                return found
+            release_export(export)
+    parts = buffer.owner = call(DROPIN.find_memory, memory, is_written, not datatype)
+    side.address, side.size = as_address(PyTuple_GetItem(parts, 0)), PyLong_AsLong(PyTuple_GetItem(parts, 1))
+    return datatype or view(Datatype, as_address(PyTuple_GetItem(parts, 2)))
 
 
+@inlined
+@with_gil
+def find_memory(buffer: Buffer, memory: Borrowed, datatype: Datatype | None, is_written: bool) -> Datatype:
+    """Leave the address and size of all its memory in the side. Returns the datatype that is given, or else its own."""
+    buffer.is_writable = is_written
+    if type_of(memory) is PYTHON.array_type:
+        array = view(ArrayObject, object_address(memory))
+        if not array.flags & (C_CONTIGUOUS | F_CONTIGUOUS) or (is_written and not array.flags & WRITEABLE):
+            raise BufferError("the array has gaps, or is read-only")
+        known = find(DROPIN.datatypes_by_dtype, int(object_address(array.dtype)))
+        if known:
+            buffer.owner, buffer.side.address, buffer.side.size = own(memory), array.data, known.number
+            for length in rows(int, array.shape, array.axes):
+                buffer.side.size *= length
+            return datatype or view(Datatype, known.record)
+    return _find_other(buffer, memory, datatype, is_written)
+
+
+@inlined
+@with_gil
+def _open(job: Job, buffer: Buffer, fields: Fields, is_written: bool) -> Datatype:
+    named = fields.datatype
+    datatype = datatype_of(named) if named else None
+    if datatype:
+        share_arena(job, datatype.arena)
+    return find_memory(buffer, fields.memory, datatype, is_written)
+
+
+@inlined
+@with_gil
+def _items_in(size: int, datatype: Datatype) -> int:
+    if size and (size < 0 or datatype.extent <= 0 or remainder(size, datatype.extent)):
+        raise ValueError("the buffer is no whole number of items")
+    return quotient(size, datatype.extent) if size else 0
+
+
+@inlined
+@with_gil
+def check_count(count: int, datatype: Datatype) -> int:
+    if count < 0 or float(count) * max(datatype.size, 1) > _MOST_ITEMS:
+        raise ValueError("a count is out of range")
+    return count
+
+
+@inlined
 @compiled
-def _number(value: int) -> int:
-    """Of a count or a displacement, or a number below zero if it is none."""
-    number = as_word(value)
-    if number == -1:
-        clear_error()
-    return number
+def _place(buffer: Buffer, datatype: Datatype, first: int, end: int, is_reduced: bool) -> None:
+    """Start the side at item `first`. A bare address has no length, and a derived type may reach anywhere."""
+    side = buffer.side
+    if not datatype.arena and side.size and end > first and (first < 0 or end * datatype.extent > side.size):
+        buffer.capacity, buffer.reach = quotient(side.size, max(datatype.extent, 1)), first if first < 0 else end
+    side.address, side.layout = side.address + first * datatype.extent, None if is_reduced else datatype.layout
+    buffer.unit_bytes = datatype.extent if is_reduced else datatype.size
 
 
-@compiled
-def _items_in(size: int, datatype: Any) -> int:
-    if size == 0:
-        return 0
-    if size < 0 or datatype.extent <= 0 or remainder(size, datatype.extent):
-        return _NOT_A_COUNT
-    return quotient(size, datatype.extent)
+@inlined
+@with_gil
+def read_even(job: Job, buffer: Buffer, form: Borrowed, blocks: int, is_written: bool) -> Datatype:
+    """A form with so many equal blocks, whose count is that of one."""
+    fields, side = on_stack(Fields), buffer.side
+    split(form, fields, is_vector=False)
+    datatype, count, displacement = _open(job, buffer, fields, is_written), fields.count, fields.displacement
+    first = check_count(PyLong_AsLong(displacement), datatype) if displacement else 0
+    if first and not 0 < first * datatype.extent <= side.size:
+        raise ValueError("the displacement is out of bounds")
+    if count:
+        items = check_count(PyLong_AsLong(count), datatype) * blocks
+    else:
+        items = _items_in(side.size - first * datatype.extent, datatype)
+    if (blocks > 1 and remainder(items, blocks)) or (items and fields.memory is PYTHON.none):
+        raise ValueError("the items do not fit the buffer")
+    _place(buffer, datatype, first, first + items, job.traits.reduces)
+    side.size = items * buffer.unit_bytes
+    start = flat_address(side, 0, side.size)
+    if start:
+        side.address, side.layout, buffer.low, buffer.high = start, None, start, start + side.size
+    return datatype
 
 
-@compiled
-def _place(view: Any, side: Any, datatype: Any, first: int, end: int, is_reduced: bool) -> None:
-    """The side starts at item `first`. `view.rows` is left with the items that lie past the buffer's end."""
-    side.address, side.strides = view.address + first * datatype.extent, 0 if is_reduced else datatype.strides
-    view.row_bytes, view.rows = datatype.extent if is_reduced else datatype.size, 0
-    if datatype.is_predefined and view.size and end > first and (first < 0 or end * datatype.extent > view.size):
-        view.rows = first if first < 0 else end
+@with_gil
+def read_each(value: Borrowed, target: Span[int]) -> None:
+    if not read_integers(value, target):
+        raise ValueError("there must be a number for each rank")
 
 
-@compiled
-def read_even(view: Any, side: Any, form: int, blocks: int, is_written: bool, is_reduced: bool) -> int:
-    """A form with equal blocks, whose count is that of one. Returns its datatype."""
-    buffer, count, displacement, given = fields_of(form, False)
-    address = read_memory(view, buffer, given, is_written)
-    if not address:
-        return 0
-    datatype, first = datatype_at(address, 0), _number(displacement) if displacement else 0
-    if first < 0 or (first and not 0 < first * datatype.extent <= view.size):
-        return 0
-    items = _number(count) * blocks if count else _items_in(view.size - first * datatype.extent, datatype)
-    if items < 0 or (blocks > 1 and remainder(items, blocks)) or (items and buffer == interpreter().none):
-        return 0
-    _place(view, side, datatype, first, first + items, is_reduced)
-    side.size = items * view.row_bytes
-    return address
-
-
-@compiled
-def _read_each(value: int, target: int, size: int, is_step: bool) -> bool:
-    """An integer for each rank. One alone is every rank's count, or the step between their displacements."""
+@with_gil
+def _read_one_or_each(value: Borrowed, target: Span[int], is_step: bool) -> None:
+    """One integer alone is every rank's count, or the step between their displacements."""
     if has_length(value):
-        return read_integers(value, target, size)
-    number = _number(value)
-    for peer in range(size):
-        words(target)[peer] = number * peer if is_step else number
-    return number != -1
+        read_each(value, target)
+        return
+    number = PyLong_AsLong(value)
+    for peer in range(len(target)):
+        target[peer] = number * peer if is_step else number
 
 
-@compiled
-def read_vector(view: Any, side: Any, form: int, size: int, is_written: bool) -> int:
-    """A form with a count and a displacement for each rank. Returns its datatype."""
-    buffer, counts, displacements, given = fields_of(form, True)
-    address = read_memory(view, buffer, given, is_written)
-    if not address or (counts and not _read_each(counts, side.counts, size, False)):
-        return 0
-    datatype = datatype_at(address, 0)
-    if not counts:
-        items = _items_in(view.size, datatype)
+@with_gil
+def read_vector(job: Job, buffer: Buffer, form: Borrowed, is_written: bool) -> None:
+    """A form with a count and a displacement for each rank."""
+    fields, side, size = on_stack(Fields), buffer.side, len(buffer.side.counts)
+    split(form, fields, is_vector=True)
+    datatype, counts, displacements = _open(job, buffer, fields, is_written), fields.count, fields.displacement
+    if counts:
+        _read_one_or_each(counts, side.counts, is_step=False)
+    else:
+        items = _items_in(side.size, datatype)
         for peer in range(size):
-            words(side.counts)[peer] = items if items < 0 else quotient(items + size - 1 - peer, size)
-    if not displacements:
-        lay_end_to_end(side, size)
-    elif not _read_each(displacements, side.starts, size, True):
-        return 0
-    first = end = side.size = 0
+            side.counts[peer] = quotient(items + size - 1 - peer, size)
+    if displacements:
+        _read_one_or_each(displacements, side.starts, is_step=True)
+    else:
+        lay_end_to_end(side)
+    first = end = 0
+    for peer, count in enumerate(side.counts):
+        check_count(max(side.starts[peer], -side.starts[peer]), datatype)
+        if check_count(count, datatype):
+            first, end = min(first, side.starts[peer]), max(end, side.starts[peer] + count)
+    _place(buffer, datatype, first, end, is_reduced=False)
+    side.size = 0
     for peer in range(size):
-        count, start = words(side.counts)[peer], words(side.starts)[peer]
-        if count < 0:
-            return 0
-        if count:
-            first, end = min(first, start), max(end, start + count)
-    _place(view, side, datatype, first, end, False)
-    for peer in range(size):
-        words(side.counts)[peer] *= datatype.size
-        words(side.starts)[peer] = (words(side.starts)[peer] - first) * datatype.size
-        side.size += words(side.counts)[peer]
-    return address
+        side.counts[peer] *= datatype.size
+        side.starts[peer] = (side.starts[peer] - first) * datatype.size
+        side.size += side.counts[peer]
 
 
-@compiled
-def read_typed(view: Any, side: Any, form: int, size: int, is_written: bool, strides: int) -> int:
-    """`Alltoallw`'s form, with a datatype for each rank and displacements in bytes. Returns the last datatype."""
-    length = length_of(form) if _is_sequence(form) else 0
-    if not 2 <= length <= 4:
-        return 0
-    counts, starts, types = member_of(form, 1), member_of(form, length - 2), member_of(form, length - 1)
+@with_gil
+def _read_typed_counts(buffer: Buffer, form: Borrowed, length: int) -> None:
+    counts, starts = item_of(form, 1), item_of(form, length - 2)
     if length == 3:
-        is_pair = _is_sequence(counts) and length_of(counts) == 2
-        counts, starts = member_of(counts, 0) if is_pair else 0, member_of(counts, 1) if is_pair else 0
-    if length == 2 or (counts == interpreter().none and starts == interpreter().none):
-        fill(side.counts, size, 1)
-        fill(side.starts, size, 0)
-    elif not (counts and read_integers(counts, side.counts, size) and read_integers(starts, side.starts, size)):
-        return 0
-    address, listed, byte = 0, as_list(types), dropin().byte
-    for peer in range(size if listed and length_of(listed) == size else 0):
-        is_right = is_instance(member_of(listed, peer), dropin().datatype_type) and words(side.counts)[peer] >= 0
-        datatype = member_of(listed, peer) if words(side.counts)[peer] else byte  # that of no items may be null
-        address = datatype_of(datatype) if is_right else 0
-        if not address or (peer == 0 and not read_memory(view, member_of(form, 0), byte, is_written)):
-            address = 0
-            break
-        words(side.counts)[peer] *= datatype_at(address, 0).size
-        words(strides)[peer] = datatype_at(address, 0).strides
-        side.size += words(side.counts)[peer]
-    drop(listed)
-    clear_error()
-    side.address, side.peer_strides, view.row_bytes, view.rows = view.address, strides, 1, 0
-    return address
+        if not (_is_sequence(counts) and length_of(counts) == 2):
+            raise ValueError("the counts and the displacements are a pair")
+        counts, starts = item_of(counts, 0), item_of(counts, 1)
+    if length == 2 or (counts is PYTHON.none and starts is PYTHON.none):
+        fill(buffer.side.counts, 1)
+        fill(buffer.side.starts, 0)
+    else:
+        read_each(counts, buffer.side.counts)
+        read_each(starts, buffer.side.starts)
+
+
+@with_gil
+def read_typed(job: Job, buffer: Buffer, form: Borrowed, is_written: bool) -> None:
+    """`Alltoallw`'s form, with a datatype for each rank and displacements in bytes."""
+    length, side = length_of(form) if _is_sequence(form) else 0, buffer.side
+    if not 2 <= length <= 4:
+        raise ValueError("a form has two to four items")
+    _read_typed_counts(buffer, form, length)
+    types = PySequence_List(item_of(form, length - 1))
+    if length_of(types) != len(side.counts):
+        raise ValueError("there must be a datatype for each rank")
+    for peer, block in enumerate(blocks_of(buffer)[: len(side.counts)]):
+        if not is_instance(item_of(types, peer), DROPIN.datatype_type):
+            raise TypeError("each must be a datatype")
+        datatype = datatype_of(
+            item_of(types, peer) if side.counts[peer] else DROPIN.byte
+        )  # that of no items may be null
+        share_arena(job, datatype.arena)
+        side.counts[peer] = check_count(side.counts[peer], datatype) * datatype.size
+        block.offset, block.inner = side.starts[peer], datatype.layout
+    side.address, buffer.unit_bytes = NULL, 1
+    find_memory(buffer, item_of(form, 0), datatype_of(DROPIN.byte), is_written)
+    join_blocks(buffer)

@@ -1,120 +1,119 @@
 """A nonblocking call's request is one of MPI's generalised ones, so every `Wait` and `Test` form takes it.
 
-The background thread would complete it in time. These methods run the call first, which is quicker.
+The progress thread would complete it in time. These methods run the call first, which is quicker.
 """
 
-from typing import Any
-
-from ringcoll.kernels.codegen.machine import address_of, call, compiled, words
-from ringcoll.kernels.dropin.forms import dropin, handle_of
-from ringcoll.kernels.executor.records import state_at
-from ringcoll.kernels.layouts.dropin import WAITS_FOR_ALL, WAITS_FOR_ONE, WAITS_FOR_SOME
-from ringcoll.kernels.python.jobs import release_job
-from ringcoll.kernels.python.objects import (
-    as_list,
-    call_alone,
-    call_on,
-    clear_error,
-    drop,
-    has_length,
-    interpreter,
-    is_instance,
-    job_at,
-    kept,
-    list_item,
-    list_size,
-    method_at,
-    raise_error,
-    tuple_size,
-)
-from ringcoll.kernels.python.queue import COMPLETES, finish, poke, run_later, wake
+from ringcoll.kernels.core import test
+from ringcoll.kernels.dialect.builtins import call, own, view
+from ringcoll.kernels.dialect.functions import compiled, entry, with_gil
+from ringcoll.kernels.dialect.machine import object_address
+from ringcoll.kernels.dialect.types import NULL, Address, Borrowed, CInt, Owned
+from ringcoll.kernels.dropin.forms import has_length
+from ringcoll.kernels.dropin.handles import DROPIN, handle_of
+from ringcoll.kernels.layouts.dropin import RequestVariant, Waits
+from ringcoll.kernels.layouts.python import Client, Invocation, Job
+from ringcoll.kernels.python.capi import PyList_GetItem, PyList_Size, PySequence_List
+from ringcoll.kernels.python.objects import call_replaced, is_instance, none, values_of
+from ringcoll.kernels.python.running import collect, keep_going, wait_for
+from ringcoll.kernels.python.signals import allow_signals, defer_signals
 
 
+@entry
 @compiled
-def start_request(state: Any, job: Any, owner: int) -> int:
-    own = dropin()
-    request = call_alone(own.request_type)
-    if not request:
-        release_job(state, job)
-        return 0
-    call(own.start_request, (own.succeed, own.succeed, own.succeed, 0, request + own.handle_offset))
-    job.request, job.completer, job.on_error = handle_of(request), own.complete_request, own.note_failure
-    job.owner = kept(owner)
-    if not state.queue.is_listed:
-        state.queue.is_listed, state.queue.next_listed, own.listed = 1, own.listed, address_of(state)
-    run_later(state, job)
+def succeed(state: Address) -> CInt:
+    """A generalised request's callbacks for its status, its freeing and its cancelling."""
+    return 0
+
+
+@with_gil
+def new_request(client: Client, job: Job) -> Owned:
+    """The request that the core completes when the job's task ends."""
+    request, mpi = call(DROPIN.request_type), DROPIN.mpi
+    error = mpi.Grequest_start(succeed, succeed, succeed, NULL, object_address(request) + DROPIN.handle_offset)
+    if error:
+        raise RuntimeError(f"MPI cannot make another request, and gives error {error}")
+    job.task.on_end, job.task.end_argument, job.on_failure = (
+        mpi.Grequest_complete,
+        handle_of(request),
+        DROPIN.note_failure,
+    )
+    if not client.has_requests:
+        client.has_requests, client.next_with_requests, DROPIN.with_requests = True, DROPIN.with_requests, client
     return request
 
 
-@compiled
-def _prune() -> None:
-    """Take the states that have no job out of the chain."""
-    own, address = dropin(), dropin().listed
-    own.listed = 0
-    while address:
-        queue, later = state_at(address, 0).queue, state_at(address, 0).queue.next_listed
-        queue.is_listed = queue.first != 0
-        if queue.first:
-            queue.next_listed, own.listed = own.listed, address
-        address = later
+@with_gil
+def _collect_all() -> None:
+    """Also take the clients that have no job left out of the chain. Collecting may change it, so that starts again."""
+    client = DROPIN.with_requests
+    earlier: Client | None = None
+    while client:
+        if client.state.queue.finished_count:
+            collect(client)
+            client, earlier = DROPIN.with_requests, None
+            continue
+        if client.first_detached:
+            earlier = client
+        elif earlier:
+            client.has_requests, earlier.next_with_requests = False, client.next_with_requests
+        else:
+            client.has_requests, DROPIN.with_requests = False, client.next_with_requests
+        client = client.next_with_requests
 
 
-@compiled
-def _advance(request: int, kind: int) -> int:
-    """Run the call of a request, if it is one of ringcoll's. Returns an exception from a signal's handler."""
-    address = dropin().listed if is_instance(request, dropin().request_type) else 0
-    while address:
-        state, job = state_at(address, 0), state_at(address, 0).queue.first
-        while job and job_at(job, 0).request != handle_of(request):
-            job = job_at(job, 0).next
-        is_only_runner = kind == WAITS_FOR_SOME and state.queue.is_stopping != 0  # at exit, the thread is gone
-        if job and (kind == WAITS_FOR_ONE or kind == WAITS_FOR_ALL or is_only_runner):
-            return finish(state, job_at(job, 0).ticket, COMPLETES)
+@with_gil
+def _advance(request: Borrowed, waits: Waits) -> None:
+    """Run the call of a request, if it is one of ringcoll's."""
+    client = DROPIN.with_requests if is_instance(request, DROPIN.request_type) else None
+    while client:
+        job = client.first_detached
+        while job and job.task.end_argument != handle_of(request):
+            job = job.next
         if job:
-            poke(state)
-            if kind == WAITS_FOR_SOME and state.queue.first:
-                wake(state)
-            break
-        address = state.queue.next_listed
-    return 0
+            ticket, keeper = job.task.ticket, own(client.engine)  # noqa: F841
+            has_ended = test(client.state, ticket, spins=waits == Waits.FOR_ALL)
+            if waits == Waits.FOR_ALL:
+                wait_for(client, ticket)
+            elif waits == Waits.FOR_SOME and not has_ended:
+                keep_going(client, is_urgent=True)
+            collect(client)
+            return
+        client = client.next_with_requests
 
 
-@compiled
-def _advance_all(requests: int, kind: int, raised: int) -> int:
-    """It goes on after a signal, as MPICH's `Waitall` may abort on a generalised request that is not over."""
-    listed = as_list(requests) if has_length(requests) else 0
-    clear_error()
-    for index in range(list_size(listed) if listed else 0):
-        error = _advance(list_item(listed, index), kind)
-        drop(error if raised else 0)
-        raised = raised or error
-    drop(listed)
-    return raised
+@with_gil
+def _advance_given(invocation: Invocation) -> None:
+    """MPICH's `Waitall` may abort on a generalised request that is not over, so all are finished first."""
+    variant = view(RequestVariant, invocation.method.details)
+    if not variant.takes_list:
+        _advance(invocation.owner, variant.waits)
+        return
+    for value in values_of(invocation)[: 1 if invocation.count else len(values_of(invocation))]:  # in any order
+        if has_length(value):
+            requests = PySequence_List(value)
+            for index in range(PyList_Size(requests)):
+                _advance(PyList_GetItem(requests, index), variant.waits)
 
 
-def request_method(record: int, owner: int, vector: int, count: int, names: int) -> int:
-    """`variant` is set in the class methods, whose first argument lists the requests."""
-    own, method, raised = dropin(), method_at(record, 0), 0
-    if own.listed:
-        _prune()
-    if own.listed and not method.variant:
-        raised = _advance(owner, method.kind)
-    elif own.listed:
-        for index in range(1 if count else tuple_size(names) if names else 0):  # keywords come in any order
-            raised = _advance_all(words(vector)[index], method.kind, raised)
-    result = call_on(method.function, owner, vector, count, names)
-    if result and (raised or own.failures):
-        drop(result)
-        return raise_error(raised) if raised else call_alone(own.raise_failure)
-    return result
+@entry
+@with_gil
+def request_method(invocation: Invocation) -> Owned:
+    if not (DROPIN.with_requests or DROPIN.has_failures):
+        return call_replaced(invocation)
+    deferred = defer_signals()
+    try:
+        _collect_all()
+        _advance_given(invocation)
+        result = call_replaced(invocation)
+        _collect_all()
+        return call(DROPIN.raise_failure) if DROPIN.has_failures else result
+    finally:
+        allow_signals(deferred)
 
 
-def prune_requests(record: int, owner: int, vector: int, count: int, names: int) -> int:
-    """Before a state is freed."""
-    _prune()
-    return kept(interpreter().none)
-
-
-def succeed(state: int) -> int:
-    """A generalised request's callbacks for its status, its freeing and its cancelling."""
-    return 0
+@entry
+@with_gil
+def collect_requests(invocation: Invocation) -> Owned:
+    """Before a client is freed."""
+    _collect_all()
+    return none()

@@ -1,85 +1,90 @@
 """Fires the steps of several schedules in the order of time. `simulate/network.py` states the model."""
 
-from typing import Any
+from ringcoll.kernels.dialect.functions import compiled, entry
+from ringcoll.kernels.graphs.heaps import pop, push
+from ringcoll.kernels.graphs.tables import NOTHING, Clock, Crossing, Run
 
-from ringcoll.kernels.codegen.machine import compiled, doubles, ints, rows, words
-from ringcoll.kernels.graphs.heaps import entry_at, pop, push
-from ringcoll.kernels.graphs.routing import graph_at, link_at
-from ringcoll.kernels.graphs.tables import ALONE, IN_ROUNDS, NOTHING, Clock, EventRow, Job
-
-clock_at, job_at, step_at = map(rows, (Clock, Job, EventRow))
-_EVENT_BITS = 32  # a heap's value is a job's number, and then its event's
+_EVENT_BITS = 32  # a heap's value is a run's number, and then its event's
 
 
 @compiled
-def _release(clock: Any, job: Any, number: int, event: int, time: float) -> None:
-    time = doubles(job.times)[event] = max(doubles(job.times)[event], time)
-    ints(job.waits)[event] -= 1
-    if ints(job.waits)[event] == 0:
+def _run_of(clock: Clock, number: int) -> Run:
+    run = clock.runs[number]
+    assert run
+    return run
+
+
+@compiled
+def _release(clock: Clock, run: Run, number: int, event: int, time: float) -> None:
+    time = run.times[event] = max(run.times[event], time)
+    run.waits[event] -= 1
+    if run.waits[event] == 0:
         push(clock.heap, time, number << _EVENT_BITS | event)
 
 
 @compiled
-def _hold(clock: Any, resource: int, seconds: float) -> float:
-    if clock.crossing == ALONE:
+def _hold(clock: Clock, resource: int, seconds: float) -> float:
+    if clock.crossing == Crossing.ALONE:
         return clock.now + seconds
-    passed = doubles(clock.free_at)[resource] = max(doubles(clock.free_at)[resource], clock.now) + seconds
+    passed = clock.free_at[resource] = max(clock.free_at[resource], clock.now) + seconds
     return passed
 
 
 @compiled
-def _arrival(clock: Any, job: Any, route: int, size: float) -> float:
-    graph, passed = graph_at(clock.graph, 0), clock.now
-    for index in range(words(job.ends)[route], words(job.ends)[route + 1]):
-        number = words(job.link_map)[ints(job.links)[index]]
-        if clock.crossing == IN_ROUNDS:
+def _arrival(clock: Clock, run: Run, route: int, size: float) -> float:
+    graph, passed = clock.graph, clock.now
+    for index in range(run.ends[route], run.ends[route + 1]):
+        number = run.link_map[run.links[index]]
+        if clock.crossing == Crossing.IN_ROUNDS:
             passed = max(passed, _hold(clock, number, 1.0))
             continue
-        link, part = link_at(graph.links, number), size * doubles(job.shares)[index]
-        passed = max(passed, _hold(clock, number, link.message_seconds + part * doubles(graph.byte_seconds)[number]))
+        link, part = graph.links[number], size * run.shares[index]
+        passed = max(passed, _hold(clock, number, link.message_seconds + part * graph.byte_seconds[number]))
         for place in range(link.first_port, link.end_port):
-            port = words(graph.ports)[place]
-            passed = max(passed, _hold(clock, port, link.message_seconds + part * doubles(graph.byte_seconds)[port]))
-    return passed if clock.crossing == IN_ROUNDS else passed + doubles(job.latencies)[route]
+            port = graph.ports[place]
+            passed = max(passed, _hold(clock, port, link.message_seconds + part * graph.byte_seconds[port]))
+    return passed if clock.crossing == Crossing.IN_ROUNDS else passed + run.latencies[route]
 
 
 @compiled
-def _fire(clock: Any, job: Any, number: int, event: int) -> None:
-    row = event % job.step_count
-    base, step, following = event - row, step_at(job.steps, row), step_at(job.steps, row + 1)
+def _fire(clock: Clock, run: Run, number: int, event: int) -> None:
+    row = event % run.step_count
+    base, step, following = event - row, run.steps[row], run.steps[row + 1]
     for message in range(step.first_message, following.first_message):
-        arrival = _arrival(clock, job, ints(job.routes)[message], step.share * job.slice_bytes)
-        _release(clock, job, number, base + ints(job.receivers)[message], arrival)
+        arrival = _arrival(clock, run, run.routes[message], step.share * run.slice_bytes)
+        _release(clock, run, number, base + run.receivers[message], arrival)
     for index in range(step.first_follower, following.first_follower):
-        _release(clock, job, number, base + ints(job.followers)[index], clock.now)
-    later = base + job.window * job.step_count
-    if step.lane_start != NOTHING and later < job.slices * job.step_count:
-        _release(clock, job, number, later + step.lane_start, clock.now)
+        _release(clock, run, number, base + run.followers[index], clock.now)
+    later = base + run.window * run.step_count
+    if step.lane_start != NOTHING and later < run.slices * run.step_count:
+        _release(clock, run, number, later + step.lane_start, clock.now)
 
 
-def begin(clock_address: int) -> int:
-    """Start the newest job now."""
-    clock = clock_at(clock_address, 0)
-    number = clock.job_count - 1
-    job = job_at(words(clock.jobs)[number], 0)
-    for index in range(job.slices):
-        for row in range(job.step_count):
-            step, event = step_at(job.steps, row), index * job.step_count + row
-            ints(job.waits)[event] = step.waits + (step.starts_lane if index >= job.window else 0) + 1
-            _release(clock, job, number, event, clock.now)
+@entry
+@compiled
+def begin(clock: Clock) -> int:
+    """Start the newest run now."""
+    number = clock.run_count - 1
+    run = _run_of(clock, number)
+    for index in range(run.slices):
+        for row in range(run.step_count):
+            step, event = run.steps[row], index * run.step_count + row
+            run.waits[event] = step.waits + (step.starts_lane if index >= run.window else 0) + 1
+            _release(clock, run, number, event, clock.now)
     return number
 
 
-def advance(clock_address: int) -> int:
-    """Returns the number of the first job to end, or NOTHING when no more is due before `until`."""
-    clock = clock_at(clock_address, 0)
-    while clock.heap.count and entry_at(clock.heap.entries, 0).key < clock.until:
-        clock.now = entry_at(clock.heap.entries, 0).key
+@entry
+@compiled
+def advance(clock: Clock) -> int:
+    """Returns the number of the first run to end, or NOTHING when no more is due before `until`."""
+    while clock.heap.count and clock.heap.entries[0].key < clock.until:
+        clock.now = clock.heap.entries[0].key
         value = pop(clock.heap)
         number = value >> _EVENT_BITS
-        job = job_at(words(clock.jobs)[number], 0)
-        _fire(clock, job, number, value - (number << _EVENT_BITS))
-        job.unfired -= 1
-        if job.unfired == 0:
+        run = _run_of(clock, number)
+        _fire(clock, run, number, value - (number << _EVENT_BITS))
+        run.unfired -= 1
+        if run.unfired == 0:
             return number
     return NOTHING

@@ -1,30 +1,26 @@
 """A binary heap, in memory that its caller made large enough. Equal keys leave in the order of their values."""
 
-from typing import Any
-
-from ringcoll.kernels.codegen.machine import compiled, rows
-from ringcoll.kernels.graphs.tables import Entry
-
-entry_at = rows(Entry)
+from ringcoll.kernels.dialect.functions import compiled
+from ringcoll.kernels.graphs.tables import Entry, Heap
 
 
 @compiled
-def _precedes(entry: Any, key: float, value: int) -> bool:
+def _precedes(entry: Entry, key: float, value: int) -> bool:
     return entry.key < key or (entry.key == key and entry.value < value)
 
 
 @compiled
-def _put(heap: Any, place: int, key: float, value: int) -> None:
-    entry = entry_at(heap.entries, place)
+def _put(heap: Heap, place: int, key: float, value: int) -> None:
+    entry = heap.entries[place]
     entry.key, entry.value = key, value
 
 
 @compiled
-def push(heap: Any, key: float, value: int) -> None:
+def push(heap: Heap, key: float, value: int) -> None:
     place = heap.count
     heap.count += 1
     while place:
-        parent = entry_at(heap.entries, (place - 1) >> 1)
+        parent = heap.entries[(place - 1) >> 1]
         if _precedes(parent, key, value):
             break
         _put(heap, place, parent.key, parent.value)
@@ -33,13 +29,13 @@ def push(heap: Any, key: float, value: int) -> None:
 
 
 @compiled
-def pop(heap: Any) -> int:
-    first = entry_at(heap.entries, 0).value
+def pop(heap: Heap) -> int:
+    first = heap.entries[0].value
     heap.count -= 1
-    last, place = entry_at(heap.entries, heap.count), 0
+    last, place = heap.entries[heap.count], 0
     while 2 * place + 1 < heap.count:
         below = 2 * place + 1
-        child, sibling = entry_at(heap.entries, below), entry_at(heap.entries, below + 1)
+        child, sibling = heap.entries[below], heap.entries[below + 1]
         if below + 1 < heap.count and _precedes(sibling, child.key, child.value):
             below, child = below + 1, sibling
         if not _precedes(child, last.key, last.value):

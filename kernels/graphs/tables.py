@@ -1,16 +1,20 @@
 """The records that Python shares with the loops of this folder. Python fills tables of them as NumPy arrays."""
 
-from typing import Any, TypeVar
+from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
-from ringcoll.kernels.layouts.record import Record
+from ringcoll.kernels.dialect.records import Record
+from ringcoll.kernels.dialect.types import CInt, Embedded, Span
 
 NOTHING = -1
-# How a message crosses its links: in their queues, as if it had them to itself, or in one unit of time on each.
-QUEUED, ALONE, IN_ROUNDS = range(3)
 
-Holder = TypeVar("Holder", bound=Record)
+
+class Crossing(IntEnum):
+    """How a message crosses its links: in their queues, as if it had them to itself, or in one unit of time on each."""
+
+    QUEUED, ALONE, IN_ROUNDS = range(3)
 
 
 def table(kind: type[Record], count: int, **columns: Any) -> np.ndarray:
@@ -18,13 +22,6 @@ def table(kind: type[Record], count: int, **columns: Any) -> np.ndarray:
     for name, column in columns.items():
         rows[name] = column
     return rows
-
-
-def holding(kind: type[Holder], **fields: Any) -> Holder:
-    """A field that is given as an array gets its address. The record keeps it alive."""
-    record = kind(**{name: v.ctypes.data if isinstance(v, np.ndarray) else v for name, v in fields.items()})
-    vars(record)["_arrays"] = fields
-    return record
 
 
 class LinkRow(Record):
@@ -41,10 +38,10 @@ class LinkRow(Record):
 
 
 class Graph(Record):
-    links: int
+    links: Span[LinkRow]
     link_count: int
-    ports: int  # the resources that the links' `first_port` and `end_port` index
-    byte_seconds: int  # by resource
+    ports: Span[int]  # the resources that the links' `first_port` and `end_port` index
+    byte_seconds: Span[float]  # by resource
     device_count: int
     node_count: int
 
@@ -55,7 +52,7 @@ class Entry(Record):
 
 
 class Heap(Record):
-    entries: int
+    entries: Span[Entry]
     count: int
 
 
@@ -78,20 +75,20 @@ class Waypoint(Record):
 class Routing(Record):
     """Pairs of nodes to route between, sorted by target. Past `room` links, only the routes' lengths are found."""
 
-    waypoints: int
-    leaving: int
-    entering: int
-    weights: int  # by link
-    queue: int
-    heap: Heap
+    waypoints: Span[Waypoint]
+    leaving: Span[int]
+    entering: Span[int]
+    weights: Span[float]  # by link
+    queue: Span[int]
+    heap: Embedded[Heap]
     hop_cost: float
-    sources: int
-    targets: int
+    sources: Span[int]
+    targets: Span[int]
     pair_count: int
-    ends: int
-    latencies: int
-    links: int
-    shares: int
+    ends: Span[int]
+    latencies: Span[float]
+    links: Span[CInt]
+    shares: Span[float]
     room: int
 
 
@@ -106,34 +103,34 @@ class EventRow(Record):
     share: float  # of the buffer
 
 
-class Job(Record):
+class Run(Record):
     """A schedule under way. Slice s has the events from s * step_count on."""
 
-    steps: int
+    steps: Span[EventRow]
     step_count: int
-    followers: int
-    receivers: int  # by message, as is the next
-    routes: int
-    ends: int  # by route, as is the next
-    latencies: int
-    links: int
-    shares: int
-    link_map: int  # from the routes' links to the graph's
+    followers: Span[CInt]
+    receivers: Span[CInt]  # by message, as is the next
+    routes: Span[CInt]
+    ends: Span[int]  # by route, as is the next
+    latencies: Span[float]
+    links: Span[CInt]
+    shares: Span[float]
+    link_map: Span[int]  # from the routes' links to the graph's
     slices: int
     window: int
     slice_bytes: float
-    waits: int
-    times: int
+    waits: Span[CInt]
+    times: Span[float]
     unfired: int
 
 
 class Clock(Record):
-    graph: int
-    crossing: int
-    free_at: int  # by resource
-    jobs: int  # their addresses
-    job_count: int
-    heap: Heap
+    graph: Graph
+    crossing: Crossing
+    free_at: Span[float]  # by resource
+    runs: Span[Run | None]
+    run_count: int
+    heap: Embedded[Heap]
     now: float
     until: float
 
@@ -152,9 +149,9 @@ class Growth(Record):
 
     root: int
     backwards: int
-    tree: int
+    tree: Span[int]
     length: int
-    uses: int  # by resource, as are the next two: how often all trees use it, and the price of one more use
-    prices: int
-    unit_seconds: int
-    shoots: int
+    uses: Span[int]  # by resource, as are the next two: how often all trees use it, and the price of one more use
+    prices: Span[float]
+    unit_seconds: Span[float]
+    shoots: Span[Shoot]

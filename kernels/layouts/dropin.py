@@ -1,93 +1,173 @@
-"""What the drop-in's compiled methods keep of mpi4py's objects. Each is found by its MPI handle."""
+"""What the drop-in's compiled methods keep of mpi4py's objects."""
 
-from ringcoll.kernels.layouts.record import Record
+from collections.abc import Callable
+from enum import IntEnum
 
-PARAMETERS = ("sendbuf", "recvbuf", "op", "root", "recvcounts")  # `buf` is a `recvbuf`
-SENDBUF, RECVBUF, MPI_OP, MPI_ROOT, RECVCOUNTS = range(len(PARAMETERS))
+from ringcoll.kernels.dialect.records import Record
+from ringcoll.kernels.dialect.types import Address, Borrowed, CInt, Embedded, Span
+from ringcoll.kernels.layouts.index import Buckets
+from ringcoll.kernels.layouts.memory import Layout
+from ringcoll.kernels.layouts.python import Arena, Client, Element
+from ringcoll.kernels.layouts.transport import Flag, MpiHandle
+from ringcoll.kernels.layouts.words import Word
 
-# A method's variant: how its buffers are described, and whether it returns a request.
-EVEN, VECTOR, TYPED, NONBLOCKING = 0, 1, 2, 4
-WAITS_FOR_ONE, WAITS_FOR_ALL, WAITS_FOR_SOME, TESTS = range(4)  # the kinds of a request's methods
 
-# Where a call ran: on ringcoll, or on MPI for one of these reasons.
-REASONS = (
-    "",
-    "an operation or datatype that only MPI has",
-    "the communicator's first calls",
-    "an inter-communicator, or ranks of another job",
-    "persistent",
-    "a neighbourhood collective",
-    "nonblocking, between hosts or without MPI_THREAD_MULTIPLE",
-    "objects, where MPI is as fast",
-    "a wrong argument",
-)
-ACCELERATED, UNSUPPORTED, YOUNG, FOREIGN, PERSISTENT, NEIGHBOURHOOD, NO_THREAD, NO_GAIN, WRONG = range(len(REASONS))
+class Route(IntEnum):
+    """Where a call runs: on ringcoll, or on MPI for a reason."""
+
+    RINGCOLL, UNSUPPORTED, WARM_UP, FOREIGN, PERSISTENT, NEIGHBOURHOOD, NO_THREAD, NO_GAIN, WRONG, RELAYED = range(10)
+
+
+REASONS = {
+    Route.RINGCOLL: "",
+    Route.UNSUPPORTED: "an operation or datatype that only MPI has",
+    Route.WARM_UP: "the communicator's first calls",
+    Route.FOREIGN: "an inter-communicator, or ranks of another job",
+    Route.PERSISTENT: "persistent",
+    Route.NEIGHBOURHOOD: "a neighbourhood collective",
+    Route.NO_THREAD: "nonblocking, between hosts or without MPI_THREAD_MULTIPLE",
+    Route.NO_GAIN: "objects, where MPI is as fast",
+    Route.WRONG: "a wrong argument",
+    Route.RELAYED: "nonblocking, on a schedule that must first gather the counts",
+}
+ROUTES = len(Route)
+
+
+class Blocks(IntEnum):
+    """How a method's forms describe a block for each rank."""
+
+    EVEN = 0  # by one count
+    VECTOR = 1  # by a count and a displacement for each
+    TYPED = 2  # and a datatype for each
+
+
+class Variant(Record):
+    """The details of one of mpi4py's collectives."""
+
+    tally_row: int
+    blocks: Blocks = Blocks.EVEN
+    is_nonblocking: bool = False
+    has_buffers: bool = True
+    route: Route = Route.RINGCOLL  # unless all its calls go to MPI
+    helper: Borrowed | None = None  # a Python function that does part of its work
+
+
+class Waits(IntEnum):
+    """How long one of a request's methods waits."""
+
+    FOR_ALL, FOR_SOME, NOT_AT_ALL = range(3)
+
+
+class RequestVariant(Record):
+    """The details of one of those methods."""
+
+    waits: Waits
+    takes_list: bool
+
+
+class Tally(Record):
+    """The calls of one method that took one route."""
+
+    calls: int
+    size: int
+    time_ns: int
 
 
 class Datatype(Record):
-    key: int
-    next: int
+    """One of MPI's datatypes."""
+
     size: int
     extent: int
-    strides: int  # zero if its items are end to end
-    element: int  # if it can be reduced
+    layout: Layout | None  # None if its items are end to end
+    arena: Arena | None  # which holds this record and its layout, unless the type is predefined
+    element: Element | None  # if it can be reduced
     operations: int  # a bit for each that MPI defines on it
-    is_inexact: int  # its reductions round, so they never go to MPI
-    is_predefined: int
+    is_inexact: bool  # its reductions round, so they never go to MPI
 
 
-class Member(Record):
-    """A communicator that the drop-in serves."""
+class Comm(Record):
+    """One of MPI's communicators that the drop-in serves."""
 
-    key: int
-    next: int
     rank: int
     size: int
-    owner: int  # its Python side
-    tallies: int  # a row for each method, with one for each reason
-    spared: int = 0  # an object with this handle that stays as it was
-    state: int = 0  # zero until it is set up
-    youth: int = 0  # the exact calls that it will still leave to MPI before that
-    reason: int = 0  # why all its calls go to MPI
-    has_requests: int = 0
-    has_objects: int = 0
-    moved_bytes: int = 0  # of pickles
+    owner: Borrowed  # its Python side
+    tallies: Span[Tally]  # a row for each method, with one for each route
+    spared: Address  # an object with this handle that stays on MPI
+    client: Client | None  # once it is set up
+    warm_up_calls: int  # the exact calls that it will still leave to MPI before that
+    route: Route  # unless all its calls go to MPI
+    has_used_handle: bool  # so this record may be that of an earlier communicator, made while that was being freed
+    has_requests: bool
+    has_objects: bool
+    moved_bytes: int  # of pickles
+
+
+class Combiner(IntEnum):
+    """How a datatype was made. Any other kind is predefined."""
+
+    DUP, RESIZED, CONTIGUOUS, VECTOR, HVECTOR, INDEXED, HINDEXED, INDEXED_BLOCK, HINDEXED_BLOCK = range(9)
+    STRUCT, SUBARRAY, DARRAY, PREDEFINED = range(9, 13)
+
+
+Callback = Callable[[Address], CInt]  # a generalised request's. Its further parameters are never read
+
+
+class MpiLibrary(Record):
+    """MPI's functions, under their own names, and its constants. Those that end in `_c` came with MPI 4."""
+
+    Grequest_start: Callable[[Callback, Callback, Callback, Address, Address], CInt]
+    Grequest_complete: Callable[[MpiHandle], CInt]
+    Comm_get_attr: Callable[[MpiHandle, CInt, Word, Flag], CInt]
+    Type_get_attr: Callable[[MpiHandle, CInt, Word, Flag], CInt]
+    Type_set_attr: Callable[[MpiHandle, CInt, Address], CInt]
+    Type_size_x: Callable[[MpiHandle, Word], CInt]
+    Type_get_extent_x: Callable[[MpiHandle, Word, Word], CInt]
+    Type_get_true_extent_x: Callable[[MpiHandle, Word, Word], CInt]
+    Type_get_envelope: Callable[[MpiHandle, Flag, Flag, Flag, Flag], CInt]
+    Type_get_envelope_c: Callable[[MpiHandle, Word, Word, Word, Word, Flag], CInt] | None
+    Type_get_contents: Callable[[MpiHandle, CInt, CInt, CInt, Address, Address, Address], CInt]
+    Type_get_contents_c: Callable[[MpiHandle, int, int, int, int, Address, Address, Address, Address], CInt] | None
+    Type_free: Callable[[Address], CInt]
+    handle_bytes: int
+    null_datatype: MpiHandle
+    combiners: Span[int]  # by `Combiner`
+    order_c: int
+    distribute_none: int
+    distribute_cyclic: int
+    default_block: int
 
 
 class Dropin(Record):
-    """There is one, and it is global."""
+    """The drop-in's one static record. `dropin/methods.py` fills it in."""
 
-    members: int  # this and the next three are indexes
-    datatypes: int
-    datatypes_by_dtype: int
-    operations: int
-    datatypes_by_key: int  # a dict, by dtype or type code
-    datatypes_by_format: int  # 128 addresses, by the buffer protocol's letter
+    mpi: Embedded[MpiLibrary]
+    comms: Buckets  # by handle, as are the next two
+    predefined: Buckets
+    operations: Buckets
+    datatypes_by_dtype: Buckets  # by its address. A listing's number is the item's bytes
+    datatypes_by_code: Borrowed  # a dict, of addresses
+    datatypes_by_format: Span[Datatype | None]  # by the buffer protocol's letter
+    comm_keyval: CInt
+    datatype_keyval: CInt
     handle_offset: int  # in each of mpi4py's objects
-    handle_mask: int
-    serves_all: int  # a communicator that is not a member is made one
-    is_timed: int
-    in_place: int
-    bottom: int
-    byte: int
-    use_mpi: int  # what a helper returns to leave a call to MPI
-    integer_type: int
-    datatype_type: int
-    op_type: int
-    request_type: int
-    # `dropin/` has these.
-    enrol: int
-    set_up: int
-    learn_datatype: int
-    find_memory: int
-    size_of: int
-    refuse_root: int
-    is_local_error: int
-    note_failure: int
-    raise_failure: int
-    failures: int  # how many are waiting to be raised
-    # MPI's functions for generalised requests, and a callback that does nothing.
-    start_request: int
-    complete_request: int
-    succeed: int
-    listed: int  # a chain of the states that may have requests
+    serves_all: bool  # a communicator that is not served yet is enrolled
+    is_timed: bool
+    has_failures: bool  # of nonblocking calls, which are waiting to be raised
+    with_requests: Client | None  # a chain of those that may have some
+    in_place: Borrowed
+    bottom: Borrowed
+    byte: Borrowed
+    use_mpi: Borrowed  # what a helper returns to leave a call to MPI
+    datatype_type: Borrowed
+    op_type: Borrowed
+    request_type: Borrowed
+    # Python functions, which `ringcoll/dropin/` describes.
+    enrol: Borrowed
+    set_up: Borrowed
+    learn_datatype: Borrowed
+    find_memory: Borrowed
+    size_of: Borrowed
+    call_error_handler: Borrowed
+    is_local_error: Borrowed
+    note_failure: Borrowed
+    raise_failure: Borrowed

@@ -1,122 +1,94 @@
 """A plan: how one kind of call runs, for a range of sizes. Python fills in what does not depend on the length."""
 
-from ringcoll.kernels.layouts.record import Record
+from enum import IntEnum
 
-UNDER_WAY, CARRIED, LOST = range(3)  # a request's handle, where Python threads carry the messages
+from ringcoll.kernels.dialect.records import Record
+from ringcoll.kernels.dialect.types import NULL, Address, Embedded, Span
+from ringcoll.kernels.layouts.memory import Argument, Reduction, StorePolicy
+from ringcoll.kernels.layouts.table import Table
+from ringcoll.kernels.layouts.transport import Request
 
 
 class Pool(Record):
     """Frames that slices use in turn."""
 
-    frames: int
+    frames: Address
     frame_bytes: int
     frame_mask: int  # the frame count, a power of two, less one
     bytes_per_rank: int
 
 
 class Extent(Record):
-    length: int  # elements in the whole chunk
-    piece: int  # elements of it in each slice
+    """The elements of a chunk."""
+
+    length: int
+    piece: int  # those in each slice
 
 
 class RegionRow(Record):
-    """A header and the slots behind it. An MPI message is one region."""
+    """A header and the slots behind it. A message between hosts is one region."""
 
     offset: int
     size: int
 
 
-class Request(Record):
-    handle: int = 0
-    pending: int = 0
+class Passage(IntEnum):
+    """How far a block has come."""
+
+    WAITING, ANNOUNCED, DONE = range(3)
 
 
-class Argument(Record):
-    """An operand as a fold kernel takes it."""
-
-    address: int
-    widening: int
-
-
-class Field(Record):
-    """A number inside a record that `minloc` or `maxloc` folds."""
-
-    offset: int
-    size: int
-    kind: int  # NumPy's letter for it
-    infinity: int  # its bits, in a float
-    swapped: int
-
-
-class Located(Record):
-    value: Field
-    index: Field
-    wants_largest: int
-
-
-class Courier(Record):
+class Channel(Record):
     """One block on its way between this rank and a peer, or to all the other ranks of its host at once."""
 
     peer: int
-    parcel: int  # an offset into the frame, or where `remote`, the address of a buffer for MPI
-    remote: int = 0
-    readers: int = 0  # of one that leaves: how many receipts there are. Of one that arrives: which is this rank's
+    envelope_offset: int = 0  # in a frame, for a peer on this host
+    buffer: Address = NULL  # for a peer on another: room for an envelope and one message
+    readers: int = 0  # of a block that leaves
+    reader: int = 0  # of one that arrives: this rank's place among its readers
     size: int = 0
     moved: int = 0
-    stage: int = 0
-    request: Request = None  # type: ignore[assignment]
+    passage: Passage = Passage.WAITING
+    request: Embedded[Request] = None  # type: ignore[assignment]
 
 
-class Stream(Record):
-    """A schedule whose messages go straight from input to output, so that their lengths may travel with them."""
+class Exchange(Record):
+    """A direct exchange: a schedule whose messages go straight from input to output, and carry their lengths."""
 
-    sends: int
-    send_count: int
-    receives: int
-    receive_count: int
-    mutual: int  # every rank hears from every other
+    sends: Span[Channel]
+    receives: Span[Channel]
+    is_mutual: bool  # every rank hears from every other
     small_start: int  # this rank's part of a frame of each pool
     small_bytes: int
     large_start: int
     large_bytes: int
-    message_bytes: int  # the most in one MPI message
+    message_bytes: int  # the most in one message between hosts
 
 
 class Binding(Record):
     """The part of a plan that follows from a call's lengths."""
 
-    lengths: int = 0  # a hash of them, so that a repeat need not bind again
-    slices: int = 0
-    window: int = 0  # slices in flight
-    pool: Pool = None  # type: ignore[assignment]
-    lends: int = 0
-    pulls: int = 0
-    slowdown: int = 0  # stretches the times of emulated links
-
-
-class Outflow(Record):
-    """How this rank fills a plan's staging slots. `executor/outflow.py` explains it."""
-
-    least_gain: int  # a trial votes for streaming if that was so many times faster
-    until_trial: int = 0  # bytes
-    votes: int = 0
-    streams: int = 0
-    pulls: int = 0  # in the running call, readers may copy from this rank's own arrays
+    lengths_hash: int  # so that a repeat need not bind again
+    slices: int
+    window: int  # slices in flight
+    pool: Embedded[Pool]
+    lends: bool
+    pulls: bool
+    slowdown: int  # stretches the times of emulated links
 
 
 class Plan(Record):
-    """It has a table or a stream. With neither, it says that the ranks must first tell each other their counts."""
+    """It has a table or an exchange. With neither, it says that the ranks must first tell each other their counts."""
 
-    key: int
-    next: int
     first_bytes: int
     last_bytes: int
-    binding: Binding
-    table: int
-    stream: int
-    signature: int
+    binding: Embedded[Binding]
+    table: Table | None
+    exchange: Exchange | None
+    counted: "Plan | None"  # with neither: the plan that is likeliest to run the call once the counts are known
+    signature: Address
     digest: int  # of the signature
-    leaves_early: int  # the rank may finish before it has heard from every other
+    leaves_early: bool  # the rank may finish before it has heard from every other
     # A slice has this share of the buffer, within these limits.
     slice_parts: int
     least_slice_bytes: int
@@ -124,24 +96,22 @@ class Plan(Record):
     window: int
     lane_window: int  # slices in one lane at a time on emulated links, and zero on real ones
     pace_bytes: int  # on emulated links, a slice that is smaller has messages too small for the host to keep up
-    small: Pool
-    large: Pool
-    stays_near: int  # a rank's regions go in its own share of a frame, whose pages are on its NUMA node
+    small: Embedded[Pool]
+    large: Embedded[Pool]
+    stays_near: bool  # a rank's regions go in its own share of a frame, whose pages are on its NUMA node
     lending_bytes: int  # from this size, a saved copy outweighs a last wait
-    pulling_bytes: int  # from this size, so does having the kernel copy from an array that is not shared
-    outflow: Outflow
+    pulling_bytes: int  # from this size, so does having Linux copy from an array that is not shared
+    stores: Embedded[StorePolicy]
     item_bytes: int
-    fold: int
-    located: int  # where it is not zero, the fold is `minloc` or `maxloc`
-    divisor: int
-    identity: int  # an element of the fold over no ranks, where that is this rank's result
+    reduction: Embedded[Reduction]
     # What the binder writes.
-    extents: int
-    offsets: int
-    regions: int
-    host_bytes: int
-    # The executor's working memory, with a row for each slice in flight.
-    cursors: int
-    times: int
-    requests: int
-    arguments: int
+    extents: Span[Extent]
+    offsets: Span[int]
+    regions: Span[RegionRow]
+    host_bytes: Span[int]
+    # The executor's working memory. The first three have a row for each slice in flight.
+    cursors: Span[int]
+    times: Span[int]
+    requests: Span[Request]
+    fronts: Span[int]  # on emulated links, the oldest slice that each lane has not finished
+    arguments: Span[Argument]

@@ -1,197 +1,258 @@
-"""What the compiled entry points keep of Python's objects."""
+"""What the compiled entries keep of Python's objects. Only a thread that holds the GIL touches these."""
 
-from ringcoll.kernels.layouts.call import Call, Run, Strides
-from ringcoll.kernels.layouts.record import Record
+from collections.abc import Callable
+from enum import IntEnum
 
-METHODS = 192  # that can be compiled
-MOST_AXES = 64
-C_CONTIGUOUS, F_CONTIGUOUS, WRITEABLE = 0x1, 0x2, 0x400
+from ringcoll.kernels.dialect.records import Record
+from ringcoll.kernels.dialect.types import Address, Borrowed, CInt, Embedded, Owned, Raised, Span
+from ringcoll.kernels.layouts.call import Lengths, Task
+from ringcoll.kernels.layouts.collectives import Collective, Traits
+from ringcoll.kernels.layouts.cpython import Export, Tensor
+from ringcoll.kernels.layouts.index import Buckets
+from ringcoll.kernels.layouts.memory import Side
+from ringcoll.kernels.layouts.state import State
+from ringcoll.kernels.layouts.words import Word
 
-# The parameters of `Communicator`'s collectives. `counts` is also `send_counts`.
-PARAMETERS = ("x", "op", "root", "out", "counts", "recv_counts", "exclusive", "algorithm", "async_op")
-X, OP, ROOT, OUT, SEND_COUNTS, RECV_COUNTS, EXCLUSIVE, ALGORITHM, ASYNC_OP = range(len(PARAMETERS))
-
-# Why a call is refused. `api/refusals.py` has the words.
-(
-    BAD_ROOT, BAD_OPERATION, READ_ONLY, OTHER_TYPE, OTHER_SHAPE, OVERLAP, NO_AXIS, BAD_COUNTS, OTHER_TOTAL,
-    OTHER_ROWS, INDIVISIBLE, TOO_THIN, OTHER_THREAD, COUNTS_DISAGREE, MISFIT, BEYOND_BUFFER, OTHER_BLOCK,
-) = range(1, 18)  # fmt: skip
-ANY_ROWS, SAME_SHAPE = -1, -2  # what `out` may have to have, besides a number of rows
-
-# What a job returns, besides an object that it was given.
-AS_GIVEN, NEW_ARRAY, NEW_BYTES, NEW_BYTES_LIST, MOVED_TO_FRONT = range(5)  # the last: MPI's reduce-scatter in place
-NO_SCALAR, PYTHON_SCALAR, NUMPY_SCALAR = range(3)
+MOST_METHODS = 256  # that can be compiled
 
 
-class ArrayObject(Record):
-    """The start of NumPy 2's PyArrayObject. `api/interpreter.py` checks it against real arrays."""
+class Arguments(Record):
+    """The arguments of a collective, by parameter. One that is left out is null."""
 
-    references: int
-    type: int
-    data: int
-    axes: int  # a C int, and padding
-    shape: int
-    strides: int
-    base: int
-    dtype: int
-    flags: int  # a C int, and padding
-
-
-class Export(Record):
-    """Py_buffer, which is part of CPython's stable ABI."""
-
-    address: int
-    exporter: int
-    size: int
-    item_bytes: int
-    read_only_and_axes: int  # two C ints
-    format: int
-    shape: int
-    strides: int
-    suboffsets: int
-    internal: int
+    x: Borrowed | None
+    op: Borrowed | None
+    root: Borrowed | None
+    out: Borrowed | None
+    counts: Borrowed | None  # also `send_counts`
+    recv_counts: Borrowed | None
+    exclusive: Borrowed | None
+    algorithm: Borrowed | None
+    async_op: Borrowed | None
 
 
-class ExchangeTable(Record):
-    """DLPack's DLPackExchangeAPI, in version 1."""
+class Fault(IntEnum):
+    """The kinds of wrong argument that MPI has classes for."""
 
-    version: int  # major and minor, as two C ints
-    older: int
-    allocate: int
-    export_object: int
-    import_object: int
-    view_object: int  # fills a `Tensor`, which lasts while the object is unchanged
-
-
-class Tensor(Record):
-    """DLPack's DLTensor. Its strides count elements."""
-
-    data: int
-    device: int  # its type and number, as two C ints
-    axes_and_type: int  # a C int, then a byte each for the type's code and bits, and two for its lanes
-    shape: int
-    strides: int
-    offset: int
-
-
-class View(Record):
-    """A buffer that a job holds."""
-
-    owner: int  # a reference that keeps it alive
-    address: int
-    element: int
-    axes: int
-    shape: int
-    steps: int  # the strides, as NumPy has them
-    copied_axes: int  # room for a shape and its steps, where the object's own are of no use
-    flags: int
-    size: int
-    rows: int
-    row_bytes: int
-    strides: Strides
-    run: Run
-    export: Export
-
-
-class Tally(Record):
-    calls: int = 0
-    size: int = 0
-    time_ns: int = 0
-
-
-class Job(Record):
-    """A call from its arguments to its result. Its arrays of counts and of axes lie behind it."""
-
-    next: int
-    ticket: int
-    stage: int
-    has_news: int  # Python must look before the leg goes on
-    owner: int  # this and the next four are references
-    held: int
-    result: int
-    error: int
-    handle: int  # where the call is asynchronous
-    request: int  # an MPI request to complete at the end
-    completer: int  # the C function that does so
-    on_error: int  # the Python function that first hears of a failure
-    makes: int
-    scalar: int
-    unit_bytes: int  # of what the caller's counts count
-    values: int  # the arguments, while they are being checked
-    method: int
-    fault: int
-    culprit: int  # the argument at fault
-    wanted: int  # a number for the message
-    matrix: int  # all ranks' counts
-    spare_words: int
-    call: Call
-    source: View
-    target: View
-    census: Call  # the call that fills the matrix
+    ROOT, BUFFER, TRUNCATE = range(3)
 
 
 class Method(Record):
-    """A Python method that has a compiled one in its place."""
+    """A compiled method: its entry, and its signature."""
 
-    entry: int
-    kind: int
-    function: int  # the one that it replaces
-    names: int  # of its parameters, interned
-    places: int  # where the entry wants each parameter's value
-    parameter_count: int
+    entry: Address
+    function: Borrowed  # the Python function or method that it replaces
+    label: Borrowed  # its name
+    names: Span[Borrowed]  # of its parameters, interned
+    places: Span[int]  # of each one's field in `Arguments`
     positional_count: int
     required: int  # a bit for each place that must be given
-    variant: int = 0
-    reason: int = 0  # why the drop-in always leaves it to MPI
-    number: int = 0  # its row among the tallies
-    helper: int = 0  # a Python function that does part of its work
+    traits: Traits  # of its collective
+    name: Collective  # by which a mismatch names it
+    make_error: Borrowed  # takes a `Fault` and a message
+    details: Address  # whatever else its entry needs
+
+
+class Invocation(Record):
+    """One call of a compiled method, as CPython's vectorcall makes it."""
+
+    method: Method
+    owner: Borrowed
+    vector: Address
+    count: int  # of the arguments by position
+    keywords: Borrowed | None  # a tuple of the others' names
+
+
+class Element(Record):
+    """A type of array element."""
+
+    dtype: Borrowed
+    item_bytes: int
+    swap_bytes: int  # the unit in which bytes are reversed, or zero in the machine's own order
+    operations: int  # a bit for each that it has
+    native: "Element | None"  # the same type in the machine's own order, if it is not
+
+
+class Query(Record):
+    """All by which a plan is chosen."""
+
+    kind: Collective
+    name: Collective
+    lengths: Lengths
+    runs_ahead: bool  # a receiver need not wait to hear that the other ranks agree
+    is_direct: bool  # it must be a direct exchange, whatever algorithm is preferred
+    operation: int
+    root: int
+    element: Element
+    algorithm: int  # its number in `Client.algorithms`, or zero for `auto`
+    size: int
+
+
+class Arena(Record):
+    """Memory that several owners share, and that the last of them frees. Its first chunk follows."""
+
+    owners: Embedded[Word]
+    last_chunk: Address  # each later chunk starts with the address of the one before
+    free: Address
+    free_bytes: int
+
+
+class Buffer(Record):
+    """An input or an output, as its caller gave it."""
+
+    side: Side
+    room: Address  # for the layout of its side, and for a shape that has to be copied
+    name: str  # of its parameter, or null if it was not given
+    counted_by: str  # the parameter that gave its counts
+    value: Borrowed | None  # the argument, while it is being checked
+    owner: Owned | None  # keeps its memory alive, unless `export` does
+    element: Element
+    is_writable: bool
+    unit_bytes: int  # of what its counts count
+    low: Address  # these two bound its memory, where that is known
+    high: Address
+    # Of an array:
+    is_array: bool
+    shape: Span[int]
+    steps: Span[int]  # its strides, as NumPy has them
+    rows: int
+    row_bytes: int
+    # Of one of mpi4py's forms, in items of its datatype:
+    capacity: int
+    reach: int  # the furthest that its counts go, which is below zero if that is before its start
+    export: Embedded[Export]
+
+
+class Makes(IntEnum):
+    """What a job makes for its output, when it has heard the lengths."""
+
+    NOTHING, ARRAY, BYTES, BYTES_LIST = range(4)
+
+
+class Scalar(IntEnum):
+    """What a result with no axes is returned as."""
+
+    NO, PYTHON, NUMPY = range(3)
+
+
+class Job(Record):
+    """A call from its arguments to its result: a task for the core, and all that must outlive that."""
+
+    task: Embedded[Task]  # first, so that the task's address is the job's
+    next: "Job | None"  # among the detached jobs, or the spare ones
+    method: Method
+    traits: Traits
+    query: Embedded[Query]
+    algorithm: Owned | None
+    owner: Owned | None  # of its client
+    result: Owned | None
+    error: Raised | None  # with which its need was refused
+    handle: Owned | None
+    on_failure: Borrowed | None  # takes the error of a detached job that has no handle
+    makes: Makes
+    scalar: Scalar
+    unit: str  # the word for what its counts count
+    scratch: Address  # memory that it has allocated
+    arenas: Span[Arena | None]  # of its datatypes
+    arena_count: int
+    source: Embedded[Buffer]
+    target: Embedded[Buffer]
+
+
+class Client(Record):
+    """The interpreter's side of one communicator's core."""
+
+    state: State
+    caller: int  # the thread that is waiting in a blocking call
+    server: int  # the thread that is meeting a task's need
+    looker: int  # the thread that is looking into a stall
+    first_detached: Job | None  # the jobs that are not collected yet, oldest first
+    last_detached: Job | None
+    spare: Job | None  # jobs to use again
+    verdict: Raised | None  # why the communicator has ended, until the call that it ended has raised that
+    has_monitor: bool
+    is_monitor_stopping: bool
+    next_with_requests: "Client | None"  # in the drop-in's chain
+    has_requests: bool  # it is in that chain
+    plans: Buckets
+    algorithms: Borrowed  # a dict of their numbers
+    engine: Borrowed  # which owns this record
+    # Python functions. `runtime/engine.py` and `runtime/planner.py` describe them.
+    plan: Borrowed
+    number_algorithm: Borrowed
+    name_plan: Borrowed
+    look: Borrowed
+    fail: Borrowed
+    start_monitor: Borrowed
+
+
+class Slot(Record):
+    """One of the `__slots__` of a Python object. CPython counts its reference, so it is set by `set_slot`."""
+
+    value: Borrowed | None
+
+
+class HandleOffsets(Record):
+    """Where a `ringcoll.Handle` keeps its slots."""
+
+    owner: int
+    ticket: int
+    result: int
+    error: int
+    callbacks: int
+
+
+class Signals(Record):
+    """`python/signals.py` says how the handlers of signals are deferred."""
+
+    main_thread: int
+    depth: int  # of the calls on that thread that no handler may interrupt
+    deferred: Borrowed  # a dict of the handlers that are due, by signal
+    has_deferred: bool
+    wrap_handlers: Borrowed
+    are_handlers_wrapped: bool
 
 
 class Interpreter(Record):
-    """The objects that the entries compare with, and the functions that they call. There is one, and it is global."""
+    """The objects that the entries compare with, and the functions that they call. `api/interpreter.py` fills it in."""
 
-    none: int
-    true: int
-    false: int
-    list_type: int
-    tuple_type: int
-    text_type: int
-    array_type: int  # zero where NumPy's layout is not the one that is known
-    int64: int
-    int32: int
-    scalar_types: int  # a set of Python's own
-    generic_type: int  # the base of NumPy's
-    void_type: int
-    array_types: int  # a set of the subclasses that are mere arrays
-    buffer_types: int  # a set of the types whose buffers may be taken as they are
-    tensor_types: int  # a set of PyTorch's
-    tensor_elements: int  # an index, by DLPack's type
-    view_tensor: int  # a C function
-    is_negated: int
-    is_conjugate: int
-    elements: int  # an index
-    elements_by_value: int  # a dict, of addresses
-    elements_by_format: int  # 128 addresses, by the buffer protocol's letter
-    byte: int  # an element
-    operations: int  # an index, by an object's address
-    operations_by_value: int
-    auto: int
-    plan_only: int  # passed as `async_op`, it asks for the checks alone
-    ringcoll_error: int
-    make_array: int
-    make_empty: int
-    item_name: int
-    # `api/interpreter.py` describes these.
-    describe: int
-    learn_element: int
-    learn_operation: int
-    overlaps: int
-    # Where objects keep their slots.
-    state_offset: int
-    handle_type: int
-    handle_owner: int
-    handle_ticket: int
-    handle_result: int
-    handle_error: int
-    handle_callbacks: int
-    run_callbacks: int
+    none: Borrowed
+    true: Borrowed
+    false: Borrowed
+    list_type: Borrowed
+    tuple_type: Borrowed
+    text_type: Borrowed
+    array_type: Borrowed | None  # null where NumPy's layout is not the one that is known
+    int64: Borrowed
+    int32: Borrowed
+    scalar_types: Borrowed  # a set of Python's own
+    generic_type: Borrowed  # the base of NumPy's
+    void_type: Borrowed
+    array_types: Borrowed  # a set of the subclasses that are mere arrays
+    buffer_types: Borrowed  # a set of the types whose buffers may be taken as they are
+    tensor_types: Borrowed  # a set of PyTorch's
+    tensor_elements: Buckets  # by DLPack's code and bits
+    view_tensor: Callable[[Borrowed, Tensor], CInt]
+    is_negated: Borrowed
+    is_conjugate: Borrowed
+    elements: Buckets  # by the address of a dtype
+    elements_by_value: Borrowed  # a dict, of addresses
+    elements_by_format: Span[Element | None]  # by the buffer protocol's letter
+    byte: Element
+    operations: Buckets  # by an object's address
+    operations_by_name: Borrowed
+    operation_names: Borrowed
+    exclusive_scan: Traits
+    auto: Borrowed
+    plan_only: Borrowed  # passed as `async_op`, it asks for the checks alone
+    make_array: Borrowed
+    make_empty: Borrowed
+    item_name: Borrowed
+    describe: Borrowed
+    learn_element: Borrowed
+    learn_operation: Borrowed
+    name_operations: Borrowed
+    overlaps: Borrowed
+    client_offset: int  # of that slot in a communicator
+    handle_type: Borrowed
+    handle: Embedded[HandleOffsets]
+    run_callbacks: Borrowed

@@ -1,93 +1,119 @@
-"""What ranks share: the words in a host's memory, and the tags of MPI messages."""
+"""What ranks share: the records in a host's memory, and the tags of messages."""
 
-import ctypes
+from enum import IntEnum
 
-from ringcoll.kernels.layouts.record import Record
+from ringcoll.kernels.dialect.records import Record, size_of
+from ringcoll.kernels.dialect.types import Atomic, CInt, Embedded
+from ringcoll.kernels.layouts.words import CACHE_LINE_BYTES, Word
 
-CACHE_LINE_BYTES = 64
 LINE_BYTES = 2 * CACHE_LINE_BYTES  # between words that different ranks write: processors fetch cache lines in pairs
 HISTORY = 64  # calls that a rank remembers; more than a rank that only sends can run ahead
 # Open MPI sends the messages of MPI_Comm_create_group as ordinary ones, so that call needs a tag of its own.
 CONTROL_TAG, REGROUP_TAG, CREATE_TAG, UNUSED_TAG = range(32_760, 32_764)  # data takes the tags below these
-SIGNATURE_WORDS = 16  # the first three are the count, a hash of the blocks' lengths, and one of the steps
+
+
+class Loan(IntEnum):
+    """Where a sender has left some data."""
+
+    NONE = 0  # in staging memory
+    HEAP = 1  # in its own array, at a place in the shared heap
+    HEAP_FOR_RESULT = 2  # the same, and the reader is to write the chunk's result there
+    PULL = 3  # in its own array, at an address in its process
 
 
 class Header(Record):
     """Stands before a step's slots, and is their flag.
 
-    The stamp is a 64-bit hash of every call's signature so far, plus the slice's number. So one
-    comparison shows that the data is there and that the sender agrees on the call, and whatever an
-    earlier call left at this address cannot pass for it. The writer stores it with release order
-    after the slots, and readers load it with acquire order before them.
+    The stamp is a 64-bit hash of every call's signature so far, plus the slice's number. So one comparison shows that
+    the data is there and that the sender agrees on the call, and whatever an earlier call left at this address cannot
+    pass for it. The writer stores it after the slots, and readers load it before them.
     """
 
-    stamp: int
-    note: int  # on emulated links, the time of arrival; otherwise, see loans.py
+    stamp: Atomic
+    loan: Loan
+    lender: CInt  # its rank
+    place: int
+    arrival_ns: int  # on emulated links
 
 
-class Parcel(Record):
-    """Stands before a block of a stream. Its stamp is a header's. A short block follows at once, and others a `Ring`.
+class Envelope(Record):
+    """Stands before a block of a direct exchange. Its stamp is a header's. A short block follows, or else a `Fifo`.
 
     A rank's checksum is the XOR of a hash of every count that it sends or expects. So all ranks' checksums cancel
     if the counts meet, and each rank learns that about pairs that it is no part of.
     """
 
-    stamp: int
+    stamp: Atomic
     size: int
     checksum: int
-    claims: int  # OPEN if the rank takes any counts, and CONSTRAINED if some would not fit
+    is_open: bool  # the rank takes blocks of any length
+    is_constrained: bool  # some lengths would not fit its output
 
 
-class Ring(Record):
-    """Where a longer block passes. Each reader's receipt, a line further on, counts the bytes that it has taken.
+class Fifo(Record):
+    """Where a longer block passes. A line further on, each reader has a `Word` that counts the bytes it has taken.
 
-    `written` and the receipts are stored with release order after the bytes are copied, and loaded with acquire order.
+    `written` and those words are stored after the bytes are copied, and loaded before.
     """
 
-    start: int  # from the start of the host's memory
-    room: int  # or, where `start` is the block's own place, LENT in the heap and PULLED in its sender's process
-    written: int
+    loan: Loan
+    place: int  # of its buffer in the host's memory, or else of the block that is lent
+    room: int  # in its buffer
+    written: Atomic
 
 
-OPEN, CONSTRAINED = 1, 2
-LENT, PULLED = -1, -2
-PARCEL_BYTES = ctypes.sizeof(Parcel)
-SHORT_BLOCK_BYTES = LINE_BYTES - PARCEL_BYTES
+ENVELOPE_BYTES = size_of(Envelope)
+SHORT_BLOCK_BYTES = LINE_BYTES - ENVELOPE_BYTES
+assert ENVELOPE_BYTES + size_of(Fifo) <= CACHE_LINE_BYTES
 
 
 class LinkClock(Record):
-    """An emulated link or port. The latest `PAUSES` spells in which it was idle follow, as a ring."""
+    """An emulated link or port. The latest `PAUSES` spells in which it was idle follow, as a circular buffer."""
 
-    lock: int
+    lock: Embedded[Word]
     busy_until: int
     pauses: int  # so far
 
 
 class Pause(Record):
+    """A spell in which a link was idle."""
+
     start: int
     end: int
 
 
 PAUSES = 64
-CLOCK_BYTES = ctypes.sizeof(LinkClock) + PAUSES * ctypes.sizeof(Pause)
+CLOCK_BYTES = size_of(LinkClock) + PAUSES * size_of(Pause)
 
 
-class Entry(Record):
-    """One call in a rank's history. Its signature follows. `call` is zero while it is rewritten."""
+class HistoryEntry(Record):
+    """One of a rank's recent calls. The rest of its signature follows, as `runtime/signature.py` packs it.
 
-    call: int
+    `call` is zero while it is rewritten. A reader copies it twice, and believes two copies that are equal.
+    """
+
+    call: Atomic
     chain: int
+    count: int
+    lengths_hash: int
+    schedule_hash: int
 
 
-ENTRY_BYTES = ctypes.sizeof(Entry) + 8 * SIGNATURE_WORDS
+SIGNATURE_OFFSET, SIGNATURE_BYTES = HistoryEntry.c_fields["count"][0], 128
+ENTRY_BYTES = SIGNATURE_OFFSET + SIGNATURE_BYTES
 
-# Each rank has a desk: a line that counts its finished slices, its history, and its status.
-# The count is stored with release order after the rank's last read of a frame, and loaded with
-# acquire order before another rank writes that frame again.
-DESK_ROUND_ENDS = 8
-DESK_CLOSED = 24  # set when the rank will never touch this memory again
-DESK_OPENING = 32  # on emulated links, one more than the slice whose first messages it is booking
-DESK_HISTORY = LINE_BYTES
-DESK_STATUS = DESK_HISTORY + HISTORY * ENTRY_BYTES
-STATUS_BYTES = 2048
-DESK_BYTES = DESK_STATUS + STATUS_BYTES
+
+class Control(Record):
+    """The start of a rank's control block. Its history and its status follow, on later lines."""
+
+    finished: Atomic  # slices. It is stored after the rank's last read of a frame, and loaded before one is written
+    is_closed: bool  # the rank will never touch this memory again
+    # On emulated links:
+    opening: Atomic  # one more than the slice whose first messages it is booking
+    even_round_end_ns: int  # a rank is at most one round ahead of another, so two words take turns
+    odd_round_end_ns: int
+
+
+CLOSED_OFFSET, HISTORY_OFFSET = Control.c_fields["is_closed"][0], LINE_BYTES
+STATUS_OFFSET, STATUS_BYTES = HISTORY_OFFSET + HISTORY * ENTRY_BYTES, 2048
+CONTROL_BYTES = STATUS_OFFSET + STATUS_BYTES

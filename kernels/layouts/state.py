@@ -1,13 +1,19 @@
-"""One rank's own state, for one communicator."""
+"""One rank's own state in the core, for one communicator."""
 
-from ringcoll.kernels.layouts.record import Record
+from enum import IntEnum
 
-WAIT, IS_COMPLETED, DRAIN, ATTEND, WAKE, RELEASE = range(6)  # what Python may ask of a queue
-BOUNCE_BYTES = 16 << 10  # a strided array is folded in parts of this size, which stay in the first cache
+from ringcoll.kernels.dialect.records import Record
+from ringcoll.kernels.dialect.types import Address, Atomic, Embedded, Span
+from ringcoll.kernels.layouts.call import Call, Task
+from ringcoll.kernels.layouts.memory import Copier
+from ringcoll.kernels.layouts.plan import Plan
+from ringcoll.kernels.layouts.shared import Control
+from ringcoll.kernels.layouts.transport import TransportTable
+from ringcoll.kernels.layouts.words import Semaphore, Word
 
 
-class Event(Record):
-    """A step that fired, for the trace."""
+class StepEvent(Record):
+    """A step that fired."""
 
     step: int
     slice: int
@@ -15,33 +21,37 @@ class Event(Record):
     end_ns: int
 
 
+class CallEvent(Record):
+    """A call that began. It has no end while it runs, or if it failed."""
+
+    number: int
+    plan: Plan
+    count: int
+    first_step: int
+    start_ns: int
+    end_ns: int
+
+
+class TraceLog(Record):
+    """What RINGCOLL_TRACE records. When the calls are full, the last is written over."""
+
+    calls: Span[CallEvent]
+    steps: Span[StepEvent]
+    call_count: int
+    step_count: int
+
+
 class Pacing(Record):
-    """On emulated links."""
+    """The clocks of a call on emulated links."""
 
-    round: int = 0
-    next_ns: int = 0  # when the first step that is known falls due
-    round_start_ns: int = 0
-    clock_ns: int = 0  # when the latest step was due
-    entered_ns: int = 0
-    paced_ns: int = 0  # wall time in all calls
-    late_ns: int = 0  # the part of it by which they ended after they were due
-
-
-class MpiLink(Record):
-    remote: int  # some peer is reached through MPI
-    comm: int  # the private communicator if so, and otherwise any, to probe
-    probe_source: int
-    probe_tag: int
-    byte_type: int
-    isend: int
-    issend: int
-    irecv: int
-    test: int
-    iprobe: int
-    flag: int  # MPI writes a C int to this address, and its status after it
-    only_thread: int  # the one that may call MPI, or zero if all may
-    may_poll: int = 1  # from the running thread
-    error: int = 0
+    round: int
+    next_ns: int  # when the first step that is known falls due
+    round_start_ns: int
+    clock_ns: int  # when the latest step was due
+    entered_ns: int
+    paced_ns: int  # wall time in all calls
+    late_ns: int  # the part of it by which they ended after they were due
+    slowdown: int  # of the last call
 
 
 class Waiting(Record):
@@ -50,86 +60,83 @@ class Waiting(Record):
     spins: int
     yield_ns: int
     poll_ns: int  # how long a wait on shared memory goes before it lets MPI progress
-    has_windows: int = 0  # a program may count on a barrier to have served the one-sided requests made before it
+    has_windows: bool = False  # a program may count on a barrier to have served the one-sided requests made before it
+    may_probe: bool = False  # the running thread may call the transport
+    quickest_probe_ns: int = 0
     idle_since_ns: int = 0
-    is_wanted: int = 0  # a caller wants to take over from the background thread
 
 
-class Hooks(Record):
-    """The Python functions that compiled code calls. `api/dispatch.py` describes them."""
+class Thread(IntEnum):
+    """The progress thread's life."""
 
-    plan: int = 0
-    look: int = 0
-    fail: int = 0
-    refuse: int = 0
-    check_usable: int = 0
-    start_thread: int = 0
-    observe: int = 0  # zero unless tracing or emulating
+    UNBORN, RUNNING, GONE = range(3)
 
 
 class Queue(Record):
-    """The jobs that have not ended, oldest first. It changes only under the interpreter's lock."""
+    """The tasks that have not ended, oldest first. `core/queue.py` says who may change what."""
 
-    first: int = 0
-    last: int = 0
-    spare: int = 0  # a chain of jobs to use again
-    submitted: int = 0
-    retired: int = 0
-    worker: int = 0  # the thread that is running the first job
-    caller: int = 0  # the thread that is in a synchronous call
-    finishers: int = 0  # threads that are waiting for a job
-    has_thread: int = 0
-    background: int = 0  # the background thread, once it runs
-    bell: int = 0  # the semaphore on which it sleeps
-    is_watching: int = 0  # it wakes by itself before long
-    is_stopping: int = 0
-    is_listed: int = 0  # in the drop-in's chain of the states that may have requests
-    next_listed: int = 0
-    deferred: int = 0  # a handler's exception, for the drop-in to raise after the last job of its call
+    lock: Embedded[Word]
+    first: Task | None
+    last: Task | None
+    posted: Atomic  # the last ticket given out
+    completed: Atomic  # the last ticket whose task has ended
+    first_finished: Task | None  # the detached tasks that have ended, until their poster takes them
+    last_finished: Task | None
+    finished_count: Atomic
+    runner: Embedded[Word]  # a lock, held by the thread that is running the first task
+    waiters: Embedded[Word]  # the threads in `wait`, to which the progress thread gives way
+    is_suspended: Atomic  # the first task has a need
+    wants_look: Atomic  # the progress thread has met a stall or a notice
+    thread: Thread
+    thread_id: Embedded[Word]
+    is_watching: bool  # the progress thread wakes by itself before long
+    is_stopping: Atomic
+    bell: Embedded[Semaphore]  # on which it sleeps
+    attention: Embedded[Semaphore]  # which it posts when there is something for the poster to do
+
+
+class Stage(IntEnum):
+    """How far a direct exchange has come. A rank that takes any lengths stops at HEARD, until it has room."""
+
+    ANNOUNCING, HEARING, HEARD, MOVING = range(4)
 
 
 class State(Record):
+    """Only the thread that runs the first task changes this, apart from `queue` and `ended`."""
+
     rank: int
     size: int
-    ended: int  # the communicator has failed or closed
-    plans: int
-    queue: Queue
-    waiting: Waiting
+    ended: Atomic  # the communicator has failed or closed
+    queue: Embedded[Queue]
+    waiting: Embedded[Waiting]
 
     # The running call. Slices are numbered on from call to call.
     number: int
-    chain: int
-    call: int
-    plan: int
-    input: int
-    output: int
+    chain: int  # a hash of every call's signature so far
+    call: Call
+    plan: Plan
     first_slice: int
     started: int
     finished: int
     end_slice: int
-    stage: int  # of a stream
-    is_cold: int  # its arrays do not stay in this rank's share of the cache
-    lent: int  # peers read this rank's arrays, so it must outstay them
-    borrowed: int
-    left_early: int
-    began_ns: int
+    stage: Stage
+    kept_bytes: int  # copied so far of the rank's block for itself, in a direct exchange
+    offers_pulls: bool  # readers may copy from this rank's own arrays
+    has_lent: bool  # peers read this rank's arrays, so it must outstay them
+    has_borrowed: bool
+    left_early: bool
 
-    memory: int  # the host's. Its first word is the alarm: the first call that cannot finish, or zero
-    desk: int
-    desks: int
-    desk_count: int
+    memory: Address  # the host's
+    alarm: Word  # the first call that cannot finish, or zero
+    control: Control  # this rank's
+    controls: Address  # those of all the host's ranks
+    host_ranks: int
     all_done: int  # slices that every rank of the host is known to have finished
-    bytes_to: int
-    heap: int
+    bytes_to: Span[int]
+    heap: Address
     heap_bytes: int
-    pids: int  # by rank
-    pull_error: int  # the errno of a pull that failed
-    copy: int
-    cold_bytes: int
-    bounce: int
-    events: int
-    event_count: int
-    event_limit: int  # zero unless tracing
-    mpi: MpiLink
-    hooks: Hooks
-    pacing: Pacing
+    cold_bytes: int  # from which a call's arrays do not stay in the cache
+    copier: Embedded[Copier]
+    transport: Embedded[TransportTable]
+    pacing: Embedded[Pacing]
+    trace: TraceLog | None

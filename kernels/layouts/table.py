@@ -1,62 +1,88 @@
 """The step table: one rank's program, for any count."""
 
-from ringcoll.kernels.layouts.record import Record
+from enum import IntEnum
 
-# Where an operand lives.
-INPUT, OUTPUT, FRAME = range(3)
-# What a step waits for.
-LANE, FLAG, MESSAGE = range(3)
-# Which part of a shared array may stand in for a move's slot. The last marks the move that a reader
-# has already made, where the input was lent for the result.
-LENDS_NOTHING, LENDS_INPUT, LENDS_INPUT_IF_APART, LENDS_INPUT_FOR_RESULT, LENDS_OUTPUT, RECEIVES_IN_PLACE = range(6)
+from ringcoll.kernels.dialect.records import Record
+from ringcoll.kernels.dialect.types import Span
+from ringcoll.kernels.layouts.shared import LinkClock
+from ringcoll.kernels.layouts.words import Word
+
 NO_REQUEST = NO_REGION = -1
 MOST_SLICES = 32  # in flight at once
 
 
+class Base(IntEnum):
+    """Where an operand lives."""
+
+    INPUT, OUTPUT, FRAME = range(3)
+
+
+class Awaits(IntEnum):
+    """What a step waits for."""
+
+    LANE, FLAG, MESSAGE = range(3)
+
+
+class Lends(IntEnum):
+    """Which part of a user's array may stand in for a move's slot."""
+
+    NOTHING, INPUT, INPUT_IF_APART, INPUT_FOR_RESULT, OUTPUT = range(5)
+    RECEIVES_IN_PLACE = 5  # a reader has made this move already, if the input was lent for the result
+
+
 class Lane(Record):
+    """Steps that run in order."""
+
     first_step: int
     end_step: int
-    front: int = 0  # on emulated links, the oldest slice that it has not finished
 
 
 class StepRow(Record):
+    """A step: the ranges of its waits, its moves and its sends."""
+
     first_wait: int
     end_wait: int
     first_move: int
     end_move: int
     first_send: int
     end_send: int
-    relays: int  # its sends only pass slots on, so they need not wait for its moves
+    relays: bool  # its sends only pass slots on, so they need not wait for its moves
 
 
 class Wait(Record):
-    kind: int
-    index: int  # a lane, or the region that holds the flag or message
-    mark: int = 0  # the step that the lane must pass, or the message's request
+    """One condition for a step to fire."""
+
+    kind: Awaits
+    lane: int = 0  # which must have passed `step`
+    step: int = 0
+    region: int = 0  # which holds the flag or the message from `peer`
     peer: int = 0
+    request: int = 0  # of a message
 
 
 class Move(Record):
-    """Fold `sources` operands and write the `targets` that follow them, for one chunk."""
+    """Reduces `sources` operands and writes the `targets` that follow them, for one chunk."""
 
     extent: int
     first_operand: int
     sources: int
     targets: int
     widening: int  # 1 where the result is a 16-bit float's partial sum, which takes twice the bytes
-    finishes: int  # the result is final, so it is rounded and averaged
-    loan: int = LENDS_NOTHING
+    finishes: bool  # the result is final, so it is rounded and averaged
+    loan: Lends = Lends.NOTHING
 
 
 class Operand(Record):
-    base: int
+    """A chunk of the input or of the output, or a slot."""
+
+    base: Base
     place: int  # an index into the plan's offsets
     widening: int
-    lender: int  # the region whose header says whether a shared array stands in for this slot
+    lender: int  # the region whose header says whether a user's array stands in for this slot
 
 
 class Transfer(Record):
-    """A send, or a receive over MPI."""
+    """A send, or a receive over the transport."""
 
     peer: int
     region: int
@@ -71,55 +97,54 @@ class Transfer(Record):
 class Hold(Record):
     """An emulated link or port that a message occupies."""
 
-    clock: int  # the address of its LinkClock
+    clock: LinkClock
     fs_per_byte: int
     message_ns: int  # beyond the bytes' time
     share: float  # of the message's bytes
-    counter: int  # the address of the bytes that this rank has sent over it
+    sent_bytes: Word  # by this rank over it
 
 
 class Chunk(Record):
-    """Its ends are fractions of its block's length, as the bits of doubles."""
+    """A part of a block. Its ends are fractions of the block's length."""
 
     block: int
-    start: int
-    stop: int
+    start: float
+    stop: float
 
 
 class SlotRow(Record):
+    """The place in staging memory for one value."""
+
     host: int
     extent: int  # the chunk whose length it has. Where blocks change places, each source rank has its own extents
     widening: int
 
 
 class HostRow(Record):
+    """How many ranks and regions a host has."""
+
     ranks: int
     regions: int
 
 
 class Table(Record):
-    lanes: int
-    lane_count: int
-    steps: int
-    step_count: int
-    waits: int
-    moves: int
-    operands: int
-    sends: int
-    holds: int
-    receives: int
-    receive_count: int
+    """One rank's steps, and what the binder needs to place their slots."""
+
+    lanes: Span[Lane]
+    steps: Span[StepRow]
+    waits: Span[Wait]
+    moves: Span[Move]
+    operands: Span[Operand]
+    sends: Span[Transfer]
+    holds: Span[Hold]
+    receives: Span[Transfer]
     request_count: int
     tag_count: int
-    # For the binder. It sees every host's slots, so that all hosts come to the same slicing.
-    chunks: int
-    chunk_count: int
-    blocked: int
-    transposes: int
-    slots: int  # this host's come first, region by region
-    slot_count: int
-    region_ends: int  # for each of this host's regions, the slot after its last
-    region_writers: int  # and the place among the host's ranks of the one that fills it. They are in that order
-    region_count: int
-    hosts: int
-    host_count: int
+    # The binder sees every host's slots, so that all hosts come to the same slicing.
+    chunks: Span[Chunk]
+    blocked: bool
+    transposes: bool
+    slots: Span[SlotRow]  # this host's come first, region by region
+    region_ends: Span[int]  # for each of this host's regions, the slot after its last
+    region_writers: Span[int]  # and the place among the host's ranks of the one that fills it. They are in that order
+    hosts: Span[HostRow]

@@ -1,15 +1,17 @@
-"""Makes Python callables of the compiled entries."""
+"""Makes Python callables of the compiled entries. Unlike the rest of this folder, it runs in the interpreter."""
 
 import ctypes
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from itertools import count
 from types import MethodType
 from typing import Any
 
-from ringcoll.kernels.cache import address_of
-from ringcoll.kernels.layouts.python import METHODS, Method
+from ringcoll.kernels.cache import symbol
+from ringcoll.kernels.dialect.records import Record, address_in_python, pack
+from ringcoll.kernels.layouts.collectives import TRAITS, Collective
+from ringcoll.kernels.layouts.python import MOST_METHODS, Arguments, Method
 
 _METH_KEYWORDS, _METH_FASTCALL = 0x2, 0x80
 
@@ -17,7 +19,7 @@ _numbers = count()
 
 
 class _MethodDefinition(ctypes.Structure):
-    """CPython's PyMethodDef, which is part of its stable ABI."""
+    """CPython's PyMethodDef."""
 
     _fields_ = (
         ("name", ctypes.c_char_p),
@@ -27,20 +29,17 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
-def forever(value: Any) -> int:
-    """The address of an object that is now never freed, not even while the interpreter shuts down."""
+def forever(value: Any) -> Any:
+    """An object that is now never freed, not even while the interpreter shuts down."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
-    return id(value)
+    return value
 
 
-def lasting_words(values: Sequence[int]) -> int:
-    array = (ctypes.c_int64 * len(values))(*values)
-    forever(array)
-    return ctypes.addressof(array)
-
-
-def object_at(address: int) -> Any:
-    return ctypes.cast(address, ctypes.py_object).value
+def fill_forever(record: Record, **objects: object) -> None:
+    """Set the fields of a static record."""
+    for name, value in objects.items():
+        assert name in record.c_fields, name
+        setattr(record, name, forever(value))
 
 
 @cache
@@ -48,41 +47,49 @@ def _constructor(name: str, arguments: int) -> Any:
     return ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * arguments)((name, ctypes.pythonapi))
 
 
-def _construct(name: str, *arguments: int | None) -> Any:
-    return _constructor(name, len(arguments))(*arguments)
-
-
 def _define(name: str, documentation: str, record: Method) -> int:
     number = next(_numbers)
-    assert number < METHODS
-    ctypes.memmove(address_of(f"method_{number}_record"), bytes(record), ctypes.sizeof(record))
-    address, flags = address_of(f"method_{number}"), _METH_FASTCALL | _METH_KEYWORDS
-    definition = _MethodDefinition(name.encode(), address, flags, documentation.encode())
-    forever(definition)
-    return ctypes.addressof(definition)
+    assert number < MOST_METHODS
+    ctypes.c_int64.from_address(symbol("method_records") + 8 * number).value = address_in_python(forever(record))
+    definition = _MethodDefinition(
+        name.encode(), symbol(f"method_{number}"), _METH_FASTCALL | _METH_KEYWORDS, documentation.encode()
+    )
+    return ctypes.addressof(forever(definition))
 
 
-def compiled_function(entry: str, kind: int = 0) -> Callable[..., Any]:
-    """It checks nothing about its arguments."""
-    record = Method(address_of(entry), kind, 0, 0, 0, 0, 0, 0)
-    return _construct("PyCFunction_NewEx", _define(entry, "", record), None, None)
+def _traits(kind: Collective | None) -> dict[str, Any]:
+    return {} if kind is None else {"traits": TRAITS[kind], "name": kind}
+
+
+@cache
+def _function(entry: str, kind: Collective | None) -> int:
+    return _define(entry, "", pack(Method, entry=symbol(entry), label=kind and kind.label, **_traits(kind)))
+
+
+def compiled_function(entry: str, owner: object = None, kind: Collective | None = None) -> Any:
+    """A built-in function that is bound to `owner`. It checks nothing about its arguments."""
+    return _constructor("PyCFunction_NewEx", 3)(_function(entry, kind), id(owner), None)
 
 
 def _literal(default: object) -> str:
     return repr(default) if isinstance(default, str | int | None) else "..."
 
 
+def _words(values: list[int]) -> bytes:
+    return bytes((ctypes.c_int64 * len(values))(*values))
+
+
 def compiled_method(
     owner: type,
     function: Callable[..., Any],
     entry: str,
-    kind: int,
-    place_of: Callable[[str], int | None] = lambda name: None,
-    **fields: int,
+    kind: Collective | None = None,
+    field_of: Callable[[str], str | None] = lambda name: None,
+    **fields: Any,
 ) -> Any:
     """A method of `owner` that has the name, signature and documentation of `function`, and runs `entry` instead.
 
-    The entry finds each argument at the place that `place_of` gives for its parameter.
+    `field_of` names the field of `Arguments` in which the entry finds a parameter's value.
     """
     is_bound = isinstance(function, MethodType)
     plain = function.__func__ if isinstance(function, MethodType) else function
@@ -91,21 +98,21 @@ def compiled_method(
     names = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
     positional = names[: code.co_argcount - 1]
     optional = dict(zip(reversed(positional), reversed(defaults))) | (declared.__kwdefaults__ or {})
-    placed = {name: place for name in names if (place := place_of(name)) is not None}
-    record = Method(
-        address_of(entry),
-        kind,
-        function=forever(plain),
-        names=lasting_words([forever(sys.intern(name)) for name in placed]),
-        places=lasting_words(list(placed.values())),
-        parameter_count=len(placed),
+    placed = {name: Arguments.c_fields[field][0] // 8 for name in names if (field := field_of(name))}
+    record = pack(
+        Method,
+        entry=symbol(entry),
+        function=plain,
+        label=function.__name__,
+        names=_words([id(forever(sys.intern(name))) for name in placed]),
+        places=_words(list(placed.values())),
         positional_count=len(placed.keys() & positional),
         required=sum(1 << place for name, place in placed.items() if name not in optional),
-        **fields,
+        **_traits(kind) | fields,
     )
     # A built-in's signature is the first line of its documentation, and can hold only literals.
     listed = [f"{name}={_literal(optional[name])}" if name in optional else name for name in names]
     listed[len(positional) : len(positional)] = ["*"] * bool(code.co_kwonlyargcount)
     documentation = f"{function.__name__}({', '.join(['$self', *listed])})\n--\n\n{function.__doc__ or ''}"
-    maker = "PyDescr_NewClassMethod" if is_bound else "PyDescr_NewMethod"
-    return _construct(maker, id(owner), _define(function.__name__, documentation, record))
+    maker = _constructor("PyDescr_NewClassMethod" if is_bound else "PyDescr_NewMethod", 2)
+    return maker(id(owner), _define(function.__name__, documentation, record))

@@ -1,226 +1,193 @@
-"""What compiled code knows of Python: functions of CPython's stable ABI, and an object's type in its header."""
+"""Small questions about Python's objects, and the binding of a call's arguments to its parameters."""
 
-from typing import Any
+from ringcoll.kernels.dialect.builtins import address_of, own, rows, rows_on_stack, view
+from ringcoll.kernels.dialect.functions import CHECKED, compiled, inlined, static, with_gil
+from ringcoll.kernels.dialect.libc import HOLDINGS
+from ringcoll.kernels.dialect.machine import atomic_add, object_address
+from ringcoll.kernels.dialect.records import size_of
+from ringcoll.kernels.dialect.types import Address, Borrowed, Owned, Span
+from ringcoll.kernels.layouts.cpython import Export, Format, ObjectHeader
+from ringcoll.kernels.layouts.index import BUCKETS, Buckets, Listing
+from ringcoll.kernels.layouts.python import Arguments, Interpreter, Invocation, Method, Slot
+from ringcoll.kernels.python.capi import (
+    Py_IncRef,
+    PyBuffer_Release,
+    PyList_GetItem,
+    PyList_Size,
+    PyLong_AsLong,
+    PyMethod_New,
+    PyObject_GetBuffer,
+    PyObject_IsTrue,
+    PyObject_Vectorcall,
+    PySet_Contains,
+    PyTuple_GetItem,
+    PyTuple_Size,
+    PyType_IsSubtype,
+    PyUnicode_Compare,
+)
 
-from ringcoll.kernels.codegen.machine import C_INT, compiled, external, global_record, inlined, rows, stack_words, words
-from ringcoll.kernels.layouts import python, record
-
-interpreter = global_record("interpreter_record", python.Interpreter)
-array_at, job_at, method_at, tally_at = map(rows, (python.ArrayObject, python.Job, python.Method, python.Tally))
-listed_at, meaning_at = rows(record.Listed), rows(record.Meaning)
-_bucket_of = compiled(record.bucket_of)
-
-_keep, _drop = external("Py_IncRef", 1), external("Py_DecRef", 1)
-as_word, from_word = external("PyLong_AsLong", 1), external("PyLong_FromLong", 1)
-hash_of = external("PyObject_Hash", 1)
-call_alone, call_with = external("PyObject_CallNoArgs", 1), external("PyObject_Vectorcall", 4)
-attribute_of, item_of = external("PyObject_GetAttr", 2), external("PyObject_GetItem", 2)
-dict_item, allocate = external("PyDict_GetItem", 2), external("PyType_GenericAlloc", 2)
-new_tuple, tuple_size = external("PyTuple_New", 1), external("PyTuple_Size", 1)
-tuple_item, set_tuple_item = external("PyTuple_GetItem", 2), external("PyTuple_SetItem", 3)
-new_list, list_size, as_list = external("PyList_New", 1), external("PyList_Size", 1), external("PySequence_List", 1)
-list_item, set_list_item = external("PyList_GetItem", 2), external("PyList_SetItem", 3)
-new_bytes, bytes_size = external("PyBytes_FromStringAndSize", 2), external("PyBytes_Size", 1)
-bytes_data = external("PyBytes_AsString", 1)
-release_buffer = external("PyBuffer_Release", 1)
-error_occurred, clear_error = external("PyErr_Occurred", 0), external("PyErr_Clear", 0)
-no_memory = external("PyErr_NoMemory", 0)
-release_interpreter, acquire_interpreter = external("PyEval_SaveThread", 0), external("PyEval_RestoreThread", 1)
-this_thread = external("pthread_self", 0)
-_is_true, _is_subtype = external("PyObject_IsTrue", 1), external("PyType_IsSubtype", 2)
-_in_set, _compare_text = external("PySet_Contains", 2), external("PyUnicode_Compare", 2)
-_get_buffer, _check_signals = external("PyObject_GetBuffer", 3), external("PyErr_CheckSignals", 0)
-_fetch, _normalise = external("PyErr_Fetch", 3), external("PyErr_NormalizeException", 3)
-_length = external("PyObject_Size", 1)
-_bind = external("PyMethod_New", 2)
-_STACK_ARGUMENTS = 8
-_restore = external("PyErr_Restore", 3)
-_get_trace, _set_trace = external("PyException_GetTraceback", 1), external("PyException_SetTraceback", 2)
-
-
-@compiled
-def keep(value: int) -> None:
-    if value:
-        _keep(value)
-
-
-@compiled
-def drop(value: int) -> None:
-    if value:
-        _drop(value)
-
-
-@compiled
-def type_of(value: int) -> int:
-    return words(value)[1]
-
-
-@compiled
-def kept(value: int) -> int:
-    keep(value)
-    return value
-
-
-@compiled
-def is_instance(value: int, kind: int) -> bool:
-    return type_of(value) == kind or _is_subtype(type_of(value), kind) & C_INT != 0
-
-
-@compiled
-def in_set(members: int, value: int) -> bool:
-    return _in_set(members, value) & C_INT == 1
-
-
-@compiled
-def is_same_text(a: int, b: int) -> bool:
-    return _compare_text(a, b) & C_INT == 0
-
-
-@compiled
-def truth_of(value: int) -> int:
-    """Of an argument that may be absent. It is above one if that raised."""
-    return _is_true(value) & C_INT if value else 0
-
-
-@compiled
-def is_given(value: int) -> bool:
-    return value != 0 and value != interpreter().none
-
-
-@compiled
-def get_buffer(value: int, export: int, flags: int) -> bool:
-    if _get_buffer(value, export, flags) & C_INT:
-        clear_error()
-        return False
-    return True
-
-
-@compiled
-def handlers_raised() -> bool:
-    """Run the handlers of the signals that have come."""
-    return _check_signals() & C_INT != 0
-
-
-@compiled
-def has_length(value: int) -> bool:
-    if _length(value) < 0:
-        clear_error()
-        return False
-    return True
-
-
-@compiled
-def length_of(sequence: int) -> int:
-    """Of a list or a tuple."""
-    return list_size(sequence) if is_instance(sequence, interpreter().list_type) else tuple_size(sequence)
-
-
-@compiled
-def member_of(sequence: int, index: int) -> int:
-    is_tuple = type_of(sequence) == interpreter().tuple_type or not is_instance(sequence, interpreter().list_type)
-    return tuple_item(sequence, index) if is_tuple else list_item(sequence, index)
-
-
-@compiled
-def call_objects(function: int, first: int, second: int) -> int:
-    """Call with one object, or two."""
-    vector = stack_words(2)
-    words(vector)[0], words(vector)[1] = first, second
-    return call_with(function, vector, 2 if second else 1, 0)
-
-
-@compiled
-def call_word(function: int, word: int, value: int) -> int:
-    """Call with a number, and an object if there is one."""
-    number = from_word(word)
-    result = call_objects(function, number, value) if number else 0
-    drop(number)
-    return result
-
-
-@compiled
-def taken_word(number: int) -> int:
-    """The value of an integer, whose reference this takes over. Null gives zero."""
-    word = as_word(number) if number else 0
-    drop(number)
-    return word
-
-
-@compiled
-def take_error() -> int:
-    """The exception that is being raised, which then no longer is."""
-    parts = stack_words(3)
-    _fetch(parts, parts + 8, parts + 16)
-    _normalise(parts, parts + 8, parts + 16)
-    if words(parts)[2]:
-        _set_trace(words(parts)[1], words(parts)[2])
-    drop(words(parts)[0])
-    drop(words(parts)[2])
-    return words(parts)[1]
-
-
-@compiled
-def raise_error(error: int) -> int:
-    """Takes over the reference. Returns null."""
-    _restore(kept(type_of(error)), error, _get_trace(error))
-    return 0
-
-
-@compiled
-def set_slot(owner: int, offset: int, value: int) -> None:
-    """Takes over the reference."""
-    before = words(owner + offset)[0]
-    words(owner + offset)[0] = value
-    drop(before)
-
-
-@compiled
-def first_listed(index: int, key: int) -> int:
-    return words(index)[_bucket_of(key)]
-
-
-@compiled
-def find(index: int, key: int) -> int:
-    """The address of a record with this key, or zero."""
-    address = first_listed(index, key)
-    while address and listed_at(address, 0).key != key:
-        address = listed_at(address, 0).next
-    return address
+PYTHON = static(Interpreter)
+_PLACES, _STACK_ARGUMENTS = size_of(Arguments) // 8, 8
 
 
 @inlined
-def bind_arguments(method: Any, vector: int, count: int, names: int, values: int) -> bool:
-    """Put a vectorcall's arguments in their places among `values`. Returns False if they do not fit the signature."""
-    given = 0
-    if count > method.positional_count:
-        return False
-    for index in range(count + (tuple_size(names) if names else 0)):
-        parameter = index
-        if index >= count:
-            name, parameter = tuple_item(names, index - count), 0
-            while parameter < method.parameter_count and words(method.names)[parameter] != name:
-                parameter += 1
-            if parameter == method.parameter_count:  # a name that was made at run time is not interned
-                parameter = 0
-                while parameter < method.parameter_count and not is_same_text(words(method.names)[parameter], name):
-                    parameter += 1
-        if parameter == method.parameter_count or given >> words(method.places)[parameter] & 1:
-            return False
-        words(values)[words(method.places)[parameter]] = words(vector)[index]
-        given |= 1 << words(method.places)[parameter]
-    return given & method.required == method.required
+@with_gil
+def type_of(value: Borrowed) -> Borrowed:
+    return view(ObjectHeader, object_address(value)).type
+
+
+@inlined
+@with_gil
+def is_instance(value: Borrowed, kind: Borrowed) -> bool:
+    return type_of(value) is kind or PyType_IsSubtype(type_of(value), kind) != 0
+
+
+@with_gil
+def has_type_in(value: Borrowed, kinds: Borrowed) -> bool:
+    return PySet_Contains(kinds, type_of(value)) != 0
+
+
+@inlined
+@with_gil
+def given(argument: Borrowed | None) -> Borrowed | None:
+    """Null for an argument that is left out or is None."""
+    return None if argument is PYTHON.none else argument
+
+
+@inlined
+@with_gil
+def is_true(argument: Borrowed | None) -> bool:
+    return argument is not None and PyObject_IsTrue(argument) != 0
+
+
+@with_gil
+def as_address(number: Borrowed) -> Address:
+    return Address(PyLong_AsLong(number))
+
+
+@with_gil
+def length_of(sequence: Borrowed) -> int:
+    """Of a list or a tuple."""
+    return PyList_Size(sequence) if is_instance(sequence, PYTHON.list_type) else PyTuple_Size(sequence)
+
+
+@with_gil
+def item_of(sequence: Borrowed, index: int) -> Borrowed:
+    """Of a list or a tuple."""
+    is_tuple = type_of(sequence) is PYTHON.tuple_type or not is_instance(sequence, PYTHON.list_type)
+    return PyTuple_GetItem(sequence, index) if is_tuple else PyList_GetItem(sequence, index)
+
+
+@with_gil
+def slot_of(owner: Borrowed, offset: int) -> Borrowed | None:
+    return view(Slot, object_address(owner) + offset).value
+
+
+@with_gil
+def set_slot(owner: Borrowed, offset: int, value: Borrowed) -> None:
+    """Fill a slot that is empty."""
+    assert not slot_of(owner, offset)
+    Py_IncRef(value)
+    view(Slot, object_address(owner) + offset).value = value
+
+
+@with_gil
+def export_buffer(value: Borrowed, export: Export, flags: int) -> None:
+    assert not export.exporter
+    PyObject_GetBuffer(value, export, flags)
+    if CHECKED and export.exporter:
+        atomic_add(HOLDINGS.references, 1)
+
+
+@inlined
+@with_gil
+def release_export(export: Export) -> None:
+    if export.exporter:
+        if CHECKED:
+            atomic_add(HOLDINGS.references, -1)
+        PyBuffer_Release(export)
 
 
 @compiled
-def call_on(function: int, owner: int, vector: int, count: int, names: int) -> int:
-    """Call a function as a method of `owner`, with a vectorcall's arguments."""
-    total, room = count + (tuple_size(names) if names else 0), stack_words(_STACK_ARGUMENTS)
-    if total >= _STACK_ARGUMENTS:
-        bound = _bind(function, owner)
-        result = call_with(bound, vector, count, names) if bound else 0
-        drop(bound)
-        return result
-    words(room)[0] = owner
-    for index in range(total):
-        words(room)[index + 1] = words(vector)[index]
-    return call_with(function, room, count + 1, names)
+def format_letter(export: Export) -> int:
+    """Zero unless the format is one letter."""
+    if not export.format:
+        return 0
+    text = view(Format, export.format)
+    return text.first & 127 if text.first and not text.second else 0
+
+
+@compiled
+def first_listed(buckets: Buckets, key: int) -> Listing | None:
+    """The start of the chain that `index.bucket_of` gives."""
+    return buckets[(key ^ key >> 6 ^ key >> 14) & (BUCKETS - 1)]
+
+
+@inlined
+@compiled
+def find(buckets: Buckets, key: int) -> Listing | None:
+    listing = first_listed(buckets, key)
+    while listing and listing.key != key:
+        listing = listing.next
+    return listing
+
+
+@inlined
+@with_gil
+def values_of(invocation: Invocation) -> Span[Borrowed]:
+    """The arguments by position, and then those by keyword."""
+    keywords = invocation.keywords
+    return rows(Borrowed, invocation.vector, invocation.count + (PyTuple_Size(keywords) if keywords else 0))
+
+
+@with_gil
+def _parameter_named(method: Method, name: Borrowed) -> int:
+    for index, known in enumerate(method.names):
+        if known is name:
+            return index
+    for index, known in enumerate(method.names):  # a name that was made at run time is not interned
+        if PyUnicode_Compare(known, name) == 0:
+            return index
+    return -1
+
+
+@inlined
+@with_gil
+def bind_arguments(invocation: Invocation, arguments: Arguments) -> bool:
+    """Returns False if they do not fit the signature."""
+    method, keywords, bound = invocation.method, invocation.keywords, 0
+    if invocation.count > method.positional_count:
+        return False
+    for index, value in enumerate(values_of(invocation)):
+        parameter = index
+        if keywords and index >= invocation.count:
+            parameter = _parameter_named(method, PyTuple_GetItem(keywords, index - invocation.count))
+        if parameter < 0 or bound >> method.places[parameter] & 1:
+            return False
+        rows(Borrowed, address_of(arguments), _PLACES)[method.places[parameter]] = value
+        bound |= 1 << method.places[parameter]
+    return bound & method.required == method.required
+
+
+@with_gil
+def call_on(function: Borrowed, owner: Borrowed, invocation: Invocation) -> Owned:
+    """Call a function as a method of `owner`, with an invocation's arguments."""
+    values, room = values_of(invocation), rows_on_stack(Borrowed, _STACK_ARGUMENTS)
+    if len(values) >= _STACK_ARGUMENTS:
+        return PyObject_Vectorcall(PyMethod_New(function, owner), values.address, invocation.count, invocation.keywords)
+    room[0] = owner
+    for index, value in enumerate(values):
+        room[index + 1] = value
+    return PyObject_Vectorcall(function, room.address, invocation.count + 1, invocation.keywords)
+
+
+@with_gil
+def call_replaced(invocation: Invocation) -> Owned:
+    """Make the call as if the method had not been compiled."""
+    return call_on(invocation.method.function, invocation.owner, invocation)
+
+
+@inlined
+@with_gil
+def none() -> Owned:
+    return own(PYTHON.none)

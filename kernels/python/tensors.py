@@ -1,52 +1,39 @@
 """Reads a PyTorch tensor with no Python, through the C function that DLPack has for that."""
 
-import ctypes
-from typing import Any
+from ringcoll.kernels.dialect.builtins import call, on_stack, rows, view
+from ringcoll.kernels.dialect.exceptions import is_exception, take_error
+from ringcoll.kernels.dialect.functions import with_gil
+from ringcoll.kernels.dialect.types import Borrowed, Raised
+from ringcoll.kernels.layouts.cpython import MOST_AXES, Tensor
+from ringcoll.kernels.layouts.python import Buffer, Element
+from ringcoll.kernels.python.jobs import axes_of
+from ringcoll.kernels.python.objects import PYTHON, find, has_type_in
 
-from ringcoll.kernels.codegen.machine import C_INT, address_of, call, compiled, rows, stack_words, words
-from ringcoll.kernels.executor.records import element_at
-from ringcoll.kernels.layouts.python import MOST_AXES, WRITEABLE, Tensor
-from ringcoll.kernels.python.objects import (
-    call_objects,
-    clear_error,
-    drop,
-    find,
-    in_set,
-    interpreter,
-    kept,
-    meaning_at,
-    type_of,
-)
-
-_tensor_at, _TENSOR_WORDS = rows(Tensor), ctypes.sizeof(Tensor) // 8
 _CPU, _COMPLEX = 1, 5
 
 
-@compiled
-def _denies(method: int, tensor: int) -> bool:
-    answer = call_objects(method, tensor, 0)
-    drop(answer)
-    return answer == interpreter().false
-
-
-@compiled
-def read_tensor(view: Any, value: int) -> bool:
-    """Returns False, with no exception, unless it is a dense CPU tensor of a known type that holds its values."""
-    python, tensor = interpreter(), _tensor_at(stack_words(_TENSOR_WORDS), 0)
-    if not in_set(python.tensor_types, type_of(value)):
+@with_gil
+def read_tensor(buffer: Buffer, value: Borrowed) -> bool:
+    """Returns False unless it is a dense CPU tensor of a known type that holds its values."""
+    tensor = on_stack(Tensor)
+    if not has_type_in(value, PYTHON.tensor_types):
         return False
-    is_plain = call(python.view_tensor, (value, address_of(tensor))) == 0 and _denies(python.is_negated, value)
-    axes, kind = tensor.axes_and_type & C_INT, tensor.axes_and_type >> 32
-    if not is_plain or (kind & 0xFF == _COMPLEX and not _denies(python.is_conjugate, value)):
-        clear_error()
+    if PYTHON.view_tensor(value, tensor):
+        error: Raised = take_error()
+        if is_exception(error, "Exception"):  # Python meets that again, and says what to pass instead
+            return False
+        raise error
+    if call(PYTHON.is_negated, value) is not PYTHON.false:
         return False
-    known = find(python.tensor_elements, kind)
-    if not (known and tensor.data) or tensor.device & C_INT != _CPU or axes > MOST_AXES:
+    if tensor.code == _COMPLEX and call(PYTHON.is_conjugate, value) is not PYTHON.false:
         return False
-    view.owner, view.element, view.flags = kept(value), meaning_at(known, 0).value, WRITEABLE
-    view.address, view.axes = tensor.data + tensor.offset, axes
-    view.shape, view.steps = view.copied_axes, view.copied_axes + 8 * MOST_AXES
+    listing, axes = find(PYTHON.tensor_elements, tensor.code | tensor.bits << 8), tensor.axes
+    if not (listing and tensor.data) or tensor.device_type != _CPU or tensor.lanes != 1 or axes > MOST_AXES:
+        return False
+    buffer.element, buffer.is_writable = view(Element, listing.record), True
+    buffer.side.address = tensor.data + tensor.offset
+    buffer.shape, buffer.steps = axes_of(buffer)[:axes], axes_of(buffer)[axes : 2 * axes]
     for axis in range(axes):
-        words(view.shape)[axis] = words(tensor.shape)[axis]
-        words(view.steps)[axis] = words(tensor.strides)[axis] * element_at(view.element, 0).item_bytes
+        buffer.shape[axis] = rows(int, tensor.shape, axes)[axis]
+        buffer.steps[axis] = rows(int, tensor.strides, axes)[axis] * buffer.element.item_bytes
     return True

@@ -1,223 +1,170 @@
-"""Reads any array or buffer into a `View`. Only an object of a new or unusual type goes through Python."""
+"""Reads any array or buffer into a `Buffer`. Only an object of a new or unusual type goes through Python."""
 
-from typing import Any
-
-from ringcoll.kernels.codegen.machine import C_INT, address_of, compiled, inlined, ints, octets, words
-from ringcoll.kernels.executor.records import axis_at, element_at
-from ringcoll.kernels.layouts.call import ENDLESS
-from ringcoll.kernels.layouts.python import C_CONTIGUOUS, WRITEABLE
+from ringcoll.kernels.dialect.builtins import call, own, rows, view
+from ringcoll.kernels.dialect.functions import compiled, inlined, with_gil
+from ringcoll.kernels.dialect.machine import object_address
+from ringcoll.kernels.dialect.types import Borrowed, Owned, Span
+from ringcoll.kernels.layouts.cpython import C_CONTIGUOUS, WRITEABLE, ArrayObject
+from ringcoll.kernels.layouts.memory import Layout
+from ringcoll.kernels.layouts.python import Buffer, Element
+from ringcoll.kernels.layouts.transport import Flag
+from ringcoll.kernels.python.capi import (
+    PyDict_GetItemWithError,
+    PyList_GetItem,
+    PyList_Size,
+    PyLong_AsLong,
+    PyLong_FromLong,
+    PySequence_List,
+    PyTuple_GetItem,
+    PyTuple_New,
+    PyTuple_SetItem,
+)
+from ringcoll.kernels.python.jobs import blocks_of, layouts_of
 from ringcoll.kernels.python.objects import (
-    array_at,
-    as_list,
-    as_word,
-    call_objects,
-    call_word,
-    clear_error,
-    dict_item,
-    drop,
-    error_occurred,
+    PYTHON,
+    as_address,
+    export_buffer,
     find,
-    get_buffer,
-    in_set,
-    interpreter,
-    kept,
-    list_item,
-    list_size,
-    release_buffer,
-    taken_word,
-    tuple_item,
+    format_letter,
+    has_type_in,
+    release_export,
     type_of,
 )
 from ringcoll.kernels.python.tensors import read_tensor
 
 _WITH_STRIDES_AND_FORMAT = 0x1C  # PyBUF_RECORDS_RO
-_MOST_COUNT = 1 << 56
 
 
-@compiled
-def element_of(dtype: int) -> int:
-    """Zero with an exception set, if no collective takes this type."""
-    python = interpreter()
-    element = find(python.elements, dtype)
-    if not element:
-        known = dict_item(python.elements_by_value, dtype)
-        element = as_word(known) if known else taken_word(call_objects(python.learn_element, dtype, 0))
-    return element
-
-
-@compiled
-def is_array(value: int) -> bool:
-    python = interpreter()
-    return type_of(value) == python.array_type or in_set(python.array_types, type_of(value))
+@with_gil
+def _learn_element(dtype: Borrowed) -> Element:
+    known = PyDict_GetItemWithError(PYTHON.elements_by_value, dtype)
+    return view(Element, as_address(known) if known else as_address(call(PYTHON.learn_element, dtype)))
 
 
 @inlined
-def release_view(view: Any) -> None:
-    if view.export.exporter:
-        release_buffer(address_of(view.export))
-        view.export.exporter = 0
-    owner, view.owner = view.owner, 0
-    drop(owner)
+@with_gil
+def _read_array(buffer: Buffer, array: ArrayObject) -> bool:
+    """Returns whether it is in C's order, with no gaps."""
+    listing = find(PYTHON.elements, int(object_address(array.dtype)))
+    buffer.element = view(Element, listing.record) if listing else _learn_element(array.dtype)
+    buffer.side.address, buffer.is_writable = array.data, array.flags & WRITEABLE != 0
+    buffer.shape, buffer.steps = rows(int, array.shape, array.axes), rows(int, array.strides, array.axes)
+    return array.flags & C_CONTIGUOUS != 0
 
 
-@compiled
-def _read_export(view: Any, value: int) -> bool:
-    """Returns False, with no exception, unless it is a buffer of plain numbers."""
-    python, export = interpreter(), view.export
-    if not in_set(python.buffer_types, type_of(value)):
+@with_gil
+def _read_export(buffer: Buffer, value: Borrowed) -> bool:
+    """Returns False unless it is a buffer of plain numbers."""
+    export = buffer.export
+    if not has_type_in(value, PYTHON.buffer_types):
         return False
-    if not get_buffer(value, address_of(export), _WITH_STRIDES_AND_FORMAT):
+    try:
+        export_buffer(value, export, _WITH_STRIDES_AND_FORMAT)
+    except (BufferError, ValueError):  # Python meets that again, and says what to pass instead
         return False
-    letter = octets(export.format)[0]
-    view.element = words(python.elements_by_format)[letter & 127] if letter and not octets(export.format)[1] else 0
-    view.address, view.axes = export.address, export.read_only_and_axes >> 32
-    view.shape, view.steps = export.shape, export.strides
-    view.flags = 0 if export.read_only_and_axes & C_INT else WRITEABLE
-    if not view.element or (view.axes and not export.strides):
-        release_view(view)
-    return view.element != 0 and (view.axes == 0 or export.strides != 0)
-
-
-@compiled
-def _find_strides(view: Any) -> int:
-    """Join the axes that follow on from each other. Returns the address of the strides, or zero if there is no gap."""
-    strides, element = view.strides, element_at(view.element, 0)
-    run, count = element.item_bytes, 0
-    for axis in range(view.axes - 1, -1, -1):
-        length, step = words(view.shape)[axis], words(view.steps)[axis]
-        if length == 1:
-            continue
-        inner = axis_at(strides.axes, max(count - 1, 0))
-        if count == 0 and step == run:
-            run *= length
-        elif count and step == inner.length * inner.stride:
-            inner.length *= length
-        else:
-            axis_at(strides.axes, count).length, axis_at(strides.axes, count).stride = length, step
-            count += 1
-    if view.size == 0 or not (count or element.swap_bytes):
-        return 0
-    strides.axis_count, strides.item_bytes, strides.swap_bytes = max(count, 1), run, element.swap_bytes
-    axis_at(strides.axes, strides.axis_count - 1).length = ENDLESS
-    view.run.end = run
-    return address_of(strides)
-
-
-@inlined
-def _read_array(view: Any, fields: Any) -> bool:
-    view.address, view.axes, view.flags = fields.data, fields.axes & C_INT, fields.flags
-    view.shape, view.steps, view.element = fields.shape, fields.strides, element_of(fields.dtype)
-    return view.element != 0
-
-
-@compiled
-def _read_other(view: Any, value: int, place: int) -> bool:
-    if read_tensor(view, value) or _read_export(view, value):
-        return True
-    view.owner = call_word(interpreter().describe, place, value)
-    return view.owner != 0 and _read_array(view, array_at(as_word(tuple_item(view.owner, 0)), 0))
-
-
-@inlined
-def describe(view: Any, side: Any, value: int, place: int) -> bool:
-    """Fill a view and its side of a call. `place` names the argument. Returns False with an exception set."""
-    view.owner = kept(value) if is_array(value) else 0
-    if not (_read_array(view, array_at(value, 0)) if view.owner else _read_other(view, value, place)):
+    element = PYTHON.elements_by_format[format_letter(export)]
+    if not element or (export.axes and not export.strides):
+        release_export(export)
         return False
-    view.rows, view.row_bytes = words(view.shape)[0] if view.axes else 1, element_at(view.element, 0).item_bytes
-    for axis in range(1, view.axes):
-        view.row_bytes *= words(view.shape)[axis]
-    view.size = view.rows * view.row_bytes
-    is_flat = view.flags & C_CONTIGUOUS and not element_at(view.element, 0).swap_bytes
-    side.address, side.size, side.strides = view.address, view.size, 0 if is_flat else _find_strides(view)
+    buffer.element, buffer.side.address, buffer.is_writable = element, export.address, not export.is_read_only
+    buffer.shape, buffer.steps = rows(int, export.shape, export.axes), rows(int, export.strides, export.axes)
     return True
 
 
-@compiled
-def _bounds(view: Any) -> tuple[int, int]:
-    low, high = view.address, view.address + element_at(view.element, 0).item_bytes
-    for axis in range(view.axes):
-        reach = (words(view.shape)[axis] - 1) * words(view.steps)[axis]
-        low, high = low + min(reach, 0), high + max(reach, 0)
-    return low, high
+@with_gil
+def _read_other(buffer: Buffer, value: Borrowed) -> bool:
+    """Returns whether it is known to have no gaps."""
+    if has_type_in(value, PYTHON.array_types):
+        return _read_array(buffer, view(ArrayObject, object_address(value)))
+    if read_tensor(buffer, value) or _read_export(buffer, value):
+        return False
+    described = buffer.owner = call(PYTHON.describe, buffer.name, value)
+    return _read_array(buffer, view(ArrayObject, as_address(PyTuple_GetItem(described, 0))))
 
 
 @compiled
-def may_overlap(a: Any, b: Any) -> bool:
-    (a_low, a_high), (b_low, b_high) = _bounds(a), _bounds(b)
-    return a.size > 0 and b.size > 0 and a_low < b_high and b_low < a_high
+def _add_axis(buffer: Buffer, index: int, stride: int, item_bytes: int, inner: Layout | None) -> Layout:
+    layout, blocks = layouts_of(buffer)[index], blocks_of(buffer)[index : index + 1]
+    blocks[0].offset, blocks[0].end, blocks[0].inner = 0, item_bytes, inner
+    layout.stride, layout.item_bytes, layout.blocks = stride, item_bytes, blocks
+    return layout
 
 
 @compiled
-def is_part(part: Any, whole: Any, first_row: int) -> bool:
-    """Whether `part` is exactly the rows of `whole` from this one on. Their other axes are known to be alike."""
-    for axis in range(part.axes):
-        if words(part.shape)[axis] > 1 and words(part.steps)[axis] != words(whole.steps)[axis]:
-            return False
-    start = whole.address + (first_row * words(whole.steps)[0] if whole.axes else 0)
-    return part.address == start and element_at(part.element, 0).swap_bytes == element_at(whole.element, 0).swap_bytes
+def _find_layout(buffer: Buffer) -> None:
+    """An axis that follows on from the one inside it is joined to that."""
+    side, size, count = buffer.side, buffer.element.item_bytes, 0
+    layout: Layout | None = None
+    span = size  # from the start of the axes so far to where they would go on
+    for axis in range(len(buffer.shape) - 1, -1, -1):
+        length, step = buffer.shape[axis], buffer.steps[axis]
+        if length != 1 and step != span:
+            layout, count, span = _add_axis(buffer, count, step, size, layout), count + 1, step
+        size, span = size * length, span * length
+        buffer.low, buffer.high = buffer.low + min((length - 1) * step, 0), buffer.high + max((length - 1) * step, 0)
+    side.swap_bytes = buffer.element.swap_bytes
+    side.layout = _add_axis(buffer, 0, size, size, None) if side.swap_bytes and not layout else layout
 
 
-@compiled
-def read_integers(value: int, target: int, count: int) -> bool:
-    """Copy a sequence of so many integers, none of them huge. Returns False, with no exception, for anything else."""
-    python, is_right = interpreter(), True
-    array = array_at(value, 0)
-    if type_of(value) == python.array_type and (array.dtype == python.int64 or array.dtype == python.int32):
-        if array.axes & C_INT != 1 or words(array.shape)[0] != count:
-            return False
-        for index in range(count):
-            address = array.data + index * words(array.strides)[0]
-            words(target)[index] = words(address)[0] if array.dtype == python.int64 else ints(address)[0]
+@inlined
+@with_gil
+def read_array(buffer: Buffer, name: str, value: Borrowed) -> None:
+    """Fill in a buffer and its side, but for the counts."""
+    buffer.name, buffer.value, buffer.owner, buffer.is_array = name, value, own(value), True
+    if type_of(value) is PYTHON.array_type:
+        is_flat = _read_array(buffer, view(ArrayObject, object_address(value)))
     else:
-        items = kept(value) if type_of(value) == python.list_type else as_list(value)
-        is_right = items != 0 and list_size(items) == count
-        for index in range(count if is_right else 0):
-            item = list_item(items, index)
-            words(target)[index] = as_word(item) if item else -1
-            if words(target)[index] == -1 and error_occurred():
-                is_right = False
-                break
-        drop(items)
-        if not is_right:
-            clear_error()
-    for index in range(count):
-        is_right &= -_MOST_COUNT < words(target)[index] < _MOST_COUNT
-    return is_right
+        is_flat = _read_other(buffer, value)
+    side, shape = buffer.side, buffer.shape
+    buffer.rows, buffer.row_bytes = shape[0] if shape else 1, buffer.element.item_bytes
+    for axis in range(1, len(shape)):
+        buffer.row_bytes *= shape[axis]
+    side.size, buffer.unit_bytes = buffer.rows * buffer.row_bytes, buffer.row_bytes
+    if is_flat and not buffer.element.swap_bytes:
+        buffer.low, buffer.high = side.address, side.address + side.size
+    elif side.size:
+        buffer.low, buffer.high = side.address, side.address + buffer.element.item_bytes
+        _find_layout(buffer)
 
 
 @compiled
-def scale_counts(counts: int, count: int, unit: int) -> int:
-    """Turn counts into bytes. Returns their sum, or -1 if one is below zero or the sum is beyond any memory."""
-    total = 0
-    for index in range(count):
-        if words(counts)[index] < 0 or total + float(words(counts)[index]) * unit > _MOST_COUNT:
-            return -1
-        words(counts)[index] *= unit
-        total += words(counts)[index]
-    return total
+def count_empty_rows(buffer: Buffer) -> None:
+    """Ragged lengths are bytes, which cannot count rows that have none. So each such row travels as one spare byte."""
+    if buffer.row_bytes == 0:
+        side = buffer.side
+        side.layout, side.address = _add_axis(buffer, 0, 0, 1, None), blocks_of(buffer)[1:].address
+        side.size, buffer.unit_bytes = buffer.rows, 1
 
 
 @compiled
-def fill(target: int, count: int, value: int) -> None:
-    for index in range(count):
-        words(target)[index] = value
+def native(element: Element) -> Element:
+    """The same type in the machine's byte order."""
+    return element.native or element
 
 
-@compiled
-def lay_end_to_end(side: Any, count: int) -> int:
-    """Start each block where the one before it ends. Returns the end of the last."""
-    end = 0
-    for index in range(count):
-        words(side.starts)[index] = end
-        end += words(side.counts)[index]
-    return end
+@with_gil
+def shape_with(buffer: Buffer, row_count: int) -> Owned:
+    """An array's shape as a tuple, with so many rows in place of its own. Below zero, it keeps those."""
+    axes = max(len(buffer.shape), int(row_count >= 0))
+    shape = PyTuple_New(axes)
+    for axis in range(axes):
+        PyTuple_SetItem(shape, axis, PyLong_FromLong(row_count if axis == 0 and row_count >= 0 else buffer.shape[axis]))
+    return shape
 
 
-@compiled
-def only_peer(side: Any, count: int, peer: int, size: int) -> None:
-    """The whole side is one block, for this peer. With a peer of -1, it is for all."""
-    fill(side.counts, count, size if peer < 0 else 0)
-    fill(side.starts, count, 0)
-    if peer >= 0:
-        words(side.counts)[peer] = size
+@with_gil
+def read_integers(value: Borrowed, target: Span[int]) -> bool:
+    """Copy a sequence of integers. Returns False if it has another length than the target."""
+    array = view(ArrayObject, object_address(value))
+    if type_of(value) is PYTHON.array_type and array.axes == 1 and array.dtype in (PYTHON.int64, PYTHON.int32):
+        if rows(int, array.shape, 1)[0] != len(target):
+            return False
+        for index in range(len(target)):
+            item = array.data + index * rows(int, array.strides, 1)[0]
+            target[index] = rows(int, item, 1)[0] if array.dtype is PYTHON.int64 else view(Flag, item).value
+        return True
+    items = own(value) if type_of(value) is PYTHON.list_type else PySequence_List(value)
+    length = PyList_Size(items)
+    for index in range(min(length, len(target))):
+        target[index] = PyLong_AsLong(PyList_GetItem(items, index))
+    return length == len(target)

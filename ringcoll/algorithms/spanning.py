@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ringcoll.kernels.cache import run_on_graph
-from ringcoll.kernels.graphs.tables import Growth, Shoot, holding, table
+from ringcoll.kernels.dialect.records import pack
+from ringcoll.kernels.graphs.tables import Growth, Shoot, table
 from ringcoll.schedule import Group, Peer, Program, Span
 from ringcoll.topology.graph import Path, Topology
 from ringcoll.topology.islands import Island, Islands
@@ -53,7 +54,7 @@ def grow(fabric: Topology, each: int, phases: tuple[bool, ...]) -> list[Bundle]:
         np.zeros(fabric.size * (nodes - fabric.size + 1), np.int64),
     )
     squares = units * units
-    growth = holding(
+    growth = pack(
         Growth,
         tree=tree,
         uses=np.zeros(len(units), np.int64),

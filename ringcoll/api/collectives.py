@@ -1,4 +1,4 @@
-"""`Communicator`'s collectives. Here are their signatures and documentation; `kernels/python/entries.py` runs them."""
+"""`Communicator`'s collectives. Here are their signatures and documentation; `kernels/python/` runs them."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -11,10 +11,8 @@ from ringcoll.algorithms.catalogue import Choice
 from ringcoll.api.handle import Handle, run_callbacks
 from ringcoll.api.interpreter import interpreter, slot_offset
 from ringcoll.errors import RingcollError
-from ringcoll.kernels.layouts.call import ALL_GATHER, BARRIER, CALLS, EMPTY, SPLIT
-from ringcoll.kernels.layouts.python import PARAMETERS
-from ringcoll.kernels.layouts.state import IS_COMPLETED, WAIT
-from ringcoll.kernels.python.callables import compiled_method, forever
+from ringcoll.kernels.layouts.collectives import Collective
+from ringcoll.kernels.python.callables import compiled_method, fill_forever
 
 Counts = Sequence[int] | np.ndarray | None
 Operation = Any  # a name, or one of mpi4py's constants
@@ -28,7 +26,7 @@ def _stand_in(declaration: Callable[..., Any]) -> Any:
 
     @wraps(declaration)
     def method(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        if not hasattr(self, "_ringcoll_state"):
+        if not hasattr(self, "_ringcoll_client"):
             raise RingcollError("this communicator was never set up; call Communicator.__init__")
         return _compiled[declaration.__name__](self, *arguments, **keywords)
 
@@ -36,7 +34,7 @@ def _stand_in(declaration: Callable[..., Any]) -> Any:
 
 
 class Collectives:
-    __slots__ = ("__dict__", "__weakref__", "_ringcoll_state")  # the address of the executor's state
+    __slots__ = ("__dict__", "__weakref__", "_ringcoll_client")  # the address of its `Client`
 
     @_stand_in
     def all_reduce(
@@ -154,8 +152,23 @@ class Collectives:
         """An all-gather that a mismatch names as `split`."""
 
 
-def _place_of(parameter: str) -> int:
-    return PARAMETERS.index("counts" if parameter == "send_counts" else parameter)
+_STAND_INS: dict[str, Any] = {
+    name: method for name, method in vars(Collectives).items() if hasattr(method, "__wrapped__")
+}
+_HANDLE_METHODS = {"wait": Handle.wait, "is_completed": Handle.is_completed}
+# The collective that each of these runs, and the name that a mismatch gives it.
+_INTERNAL = {
+    "_meet_for_empty": (Collective.BARRIER, Collective.EMPTY),
+    "_gather_for_split": (Collective.ALL_GATHER, Collective.SPLIT),
+}
+
+
+def _field_of(parameter: str) -> str:
+    return "counts" if parameter == "send_counts" else parameter
+
+
+def _wrong_argument(fault: int, message: str) -> ValueError:
+    return ValueError(message)
 
 
 def _strict(declaration: Callable[..., Any]) -> Callable[..., Any]:
@@ -172,17 +185,18 @@ def _strict(declaration: Callable[..., Any]) -> Callable[..., Any]:
 @cache
 def _install() -> None:
     python = interpreter()
-    python.state_offset = slot_offset(Collectives, "_ringcoll_state")
-    python.handle_type, python.run_callbacks = forever(Handle), forever(run_callbacks)
-    for slot in ("owner", "ticket", "result", "error", "callbacks"):
-        setattr(python, f"handle_{slot}", slot_offset(Handle, f"_{slot}"))
-    for name, kind in (("wait", WAIT), ("is_completed", IS_COMPLETED)):
-        setattr(Handle, name, compiled_method(Handle, getattr(Handle, name), "handle_method", kind))
-    kinds = {name: (kind, 0) for kind, name in enumerate(CALLS) if name in vars(Collectives)}
-    kinds |= {"_meet_for_empty": (BARRIER, EMPTY), "_gather_for_split": (ALL_GATHER, SPLIT)}
-    for name, (kind, variant) in kinds.items():
-        declaration = _strict(vars(Collectives)[name].__wrapped__)
-        _compiled[name] = compiled_method(Collectives, declaration, "collective", kind, _place_of, variant=variant)
+    python.client_offset = slot_offset(Collectives, "_ringcoll_client")
+    fill_forever(python, handle_type=Handle, run_callbacks=run_callbacks)
+    for slot in python.handle.c_fields:
+        setattr(python.handle, slot, slot_offset(Handle, f"_{slot}"))
+    for name, declaration in _HANDLE_METHODS.items():
+        setattr(Handle, name, compiled_method(Handle, declaration, f"handle_{name}"))
+    for name, stand_in in _STAND_INS.items():
+        kind, label = _INTERNAL.get(name) or (Collective[name.upper()],) * 2
+        declaration = _strict(stand_in.__wrapped__)
+        _compiled[name] = compiled_method(
+            Collectives, declaration, "collective", kind, _field_of, name=label, make_error=_wrong_argument
+        )
         setattr(Collectives, name, _compiled[name])
 
 

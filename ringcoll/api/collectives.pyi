@@ -1,7 +1,7 @@
 # What each collective returns: `out` if it is given, else `x` or a new array; with `async_op`, a handle for that.
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias, TypeVar, overload
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 from mpi4py import MPI
 from numpy.typing import NDArray
@@ -13,132 +13,70 @@ Counts: TypeAlias = Sequence[int] | NDArray[Any] | None
 Operation: TypeAlias = str | MPI.Op
 _X = TypeVar("_X")
 
+# The options that every collective takes. The three below add `async_op`, on which the result depends.
+class _Options(TypedDict, total=False):
+    algorithm: Choice
+
+class _Sync(_Options, total=False):
+    async_op: Literal[False]
+
+class _Async(_Options):
+    async_op: Literal[True]
+
+class _Either(_Options):
+    async_op: bool
+
 class Collectives:
-    _ringcoll_state: int
+    _ringcoll_client: int
+    @overload
+    def all_reduce(self, x: _X, op: Operation = "sum", *, out: None = None, **options: Unpack[_Sync]) -> _X: ...
+    @overload
+    def all_reduce(self, x: object, op: Operation = "sum", *, out: _X, **options: Unpack[_Sync]) -> _X: ...
     @overload
     def all_reduce(
-        self,
-        x: _X,
-        op: Operation = "sum",
-        *,
-        out: None = None,
-        algorithm: Choice = "auto",
-        async_op: Literal[False] = False,
-    ) -> _X: ...
-    @overload
-    def all_reduce(
-        self, x: object, op: Operation = "sum", *, out: _X, algorithm: Choice = "auto", async_op: Literal[False] = False
-    ) -> _X: ...
-    @overload
-    def all_reduce(
-        self, x: _X, op: Operation = "sum", *, out: None = None, algorithm: Choice = "auto", async_op: Literal[True]
+        self, x: _X, op: Operation = "sum", *, out: None = None, **options: Unpack[_Async]
     ) -> Handle[_X]: ...
     @overload
-    def all_reduce(
-        self, x: object, op: Operation = "sum", *, out: _X, algorithm: Choice = "auto", async_op: Literal[True]
-    ) -> Handle[_X]: ...
+    def all_reduce(self, x: object, op: Operation = "sum", *, out: _X, **options: Unpack[_Async]) -> Handle[_X]: ...
     @overload
     def all_reduce(
-        self, x: object, op: Operation = "sum", *, out: object = None, algorithm: Choice = "auto", async_op: bool
+        self, x: object, op: Operation = "sum", *, out: object = None, **options: Unpack[_Either]
     ) -> Any: ...
     @overload
     def reduce(
-        self,
-        x: _X,
-        op: Operation = "sum",
-        root: int = 0,
-        *,
-        out: None = None,
-        algorithm: Choice = "auto",
-        async_op: Literal[False] = False,
+        self, x: _X, op: Operation = "sum", root: int = 0, *, out: None = None, **options: Unpack[_Sync]
     ) -> _X | None: ...
     @overload
     def reduce(
-        self,
-        x: object,
-        op: Operation = "sum",
-        root: int = 0,
-        *,
-        out: _X,
-        algorithm: Choice = "auto",
-        async_op: Literal[False] = False,
+        self, x: object, op: Operation = "sum", root: int = 0, *, out: _X, **options: Unpack[_Sync]
     ) -> _X | None: ...
     @overload
     def reduce(
-        self,
-        x: _X,
-        op: Operation = "sum",
-        root: int = 0,
-        *,
-        out: None = None,
-        algorithm: Choice = "auto",
-        async_op: Literal[True],
+        self, x: _X, op: Operation = "sum", root: int = 0, *, out: None = None, **options: Unpack[_Async]
     ) -> Handle[_X | None]: ...
     @overload
     def reduce(
-        self,
-        x: object,
-        op: Operation = "sum",
-        root: int = 0,
-        *,
-        out: _X,
-        algorithm: Choice = "auto",
-        async_op: Literal[True],
+        self, x: object, op: Operation = "sum", root: int = 0, *, out: _X, **options: Unpack[_Async]
     ) -> Handle[_X | None]: ...
     @overload
     def reduce(
-        self,
-        x: object,
-        op: Operation = "sum",
-        root: int = 0,
-        *,
-        out: object = None,
-        algorithm: Choice = "auto",
-        async_op: bool,
+        self, x: object, op: Operation = "sum", root: int = 0, *, out: object = None, **options: Unpack[_Either]
     ) -> Any: ...
     @overload
     def scan(
-        self,
-        x: _X,
-        op: Operation = "sum",
-        *,
-        out: None = None,
-        exclusive: bool = False,
-        algorithm: Choice = "auto",
-        async_op: Literal[False] = False,
+        self, x: _X, op: Operation = "sum", *, out: None = None, exclusive: bool = False, **options: Unpack[_Sync]
     ) -> _X: ...
     @overload
     def scan(
-        self,
-        x: object,
-        op: Operation = "sum",
-        *,
-        out: _X,
-        exclusive: bool = False,
-        algorithm: Choice = "auto",
-        async_op: Literal[False] = False,
+        self, x: object, op: Operation = "sum", *, out: _X, exclusive: bool = False, **options: Unpack[_Sync]
     ) -> _X: ...
     @overload
     def scan(
-        self,
-        x: _X,
-        op: Operation = "sum",
-        *,
-        out: None = None,
-        exclusive: bool = False,
-        algorithm: Choice = "auto",
-        async_op: Literal[True],
+        self, x: _X, op: Operation = "sum", *, out: None = None, exclusive: bool = False, **options: Unpack[_Async]
     ) -> Handle[_X]: ...
     @overload
     def scan(
-        self,
-        x: object,
-        op: Operation = "sum",
-        *,
-        out: _X,
-        exclusive: bool = False,
-        algorithm: Choice = "auto",
-        async_op: Literal[True],
+        self, x: object, op: Operation = "sum", *, out: _X, exclusive: bool = False, **options: Unpack[_Async]
     ) -> Handle[_X]: ...
     @overload
     def scan(
@@ -148,121 +86,53 @@ class Collectives:
         *,
         out: object = None,
         exclusive: bool = False,
-        algorithm: Choice = "auto",
-        async_op: bool,
+        **options: Unpack[_Either],
     ) -> Any: ...
     @overload
     def reduce_scatter(
-        self,
-        x: object,
-        op: Operation = "sum",
-        *,
-        out: None = None,
-        counts: Counts = None,
-        algorithm: Choice = "auto",
-        async_op: Literal[False] = False,
+        self, x: object, op: Operation = "sum", *, out: None = None, counts: Counts = None, **options: Unpack[_Sync]
     ) -> NDArray[Any]: ...
     @overload
     def reduce_scatter(
-        self,
-        x: object,
-        op: Operation = "sum",
-        *,
-        out: _X,
-        counts: Counts = None,
-        algorithm: Choice = "auto",
-        async_op: Literal[False] = False,
+        self, x: object, op: Operation = "sum", *, out: _X, counts: Counts = None, **options: Unpack[_Sync]
     ) -> _X: ...
     @overload
     def reduce_scatter(
-        self,
-        x: object,
-        op: Operation = "sum",
-        *,
-        out: None = None,
-        counts: Counts = None,
-        algorithm: Choice = "auto",
-        async_op: Literal[True],
+        self, x: object, op: Operation = "sum", *, out: None = None, counts: Counts = None, **options: Unpack[_Async]
     ) -> Handle[NDArray[Any]]: ...
     @overload
     def reduce_scatter(
-        self,
-        x: object,
-        op: Operation = "sum",
-        *,
-        out: _X,
-        counts: Counts = None,
-        algorithm: Choice = "auto",
-        async_op: Literal[True],
+        self, x: object, op: Operation = "sum", *, out: _X, counts: Counts = None, **options: Unpack[_Async]
     ) -> Handle[_X]: ...
     @overload
     def reduce_scatter(
-        self,
-        x: object,
-        op: Operation = "sum",
-        *,
-        out: object = None,
-        counts: Counts = None,
-        algorithm: Choice = "auto",
-        async_op: bool,
+        self, x: object, op: Operation = "sum", *, out: object = None, counts: Counts = None, **options: Unpack[_Either]
     ) -> Any: ...
     @overload
-    def broadcast(
-        self, x: _X, root: int = 0, *, algorithm: Choice = "auto", async_op: Literal[False] = False
-    ) -> _X: ...
+    def broadcast(self, x: _X, root: int = 0, **options: Unpack[_Sync]) -> _X: ...
     @overload
-    def broadcast(self, x: _X, root: int = 0, *, algorithm: Choice = "auto", async_op: Literal[True]) -> Handle[_X]: ...
+    def broadcast(self, x: _X, root: int = 0, **options: Unpack[_Async]) -> Handle[_X]: ...
     @overload
-    def broadcast(self, x: object, root: int = 0, *, algorithm: Choice = "auto", async_op: bool) -> Any: ...
+    def broadcast(self, x: object, root: int = 0, **options: Unpack[_Either]) -> Any: ...
     @overload
     def all_gather(
-        self,
-        x: object,
-        *,
-        out: None = None,
-        counts: Counts | Literal["auto"] = None,
-        algorithm: Choice = "auto",
-        async_op: Literal[False] = False,
+        self, x: object, *, out: None = None, counts: Counts | Literal["auto"] = None, **options: Unpack[_Sync]
     ) -> NDArray[Any]: ...
     @overload
     def all_gather(
-        self,
-        x: object,
-        *,
-        out: _X,
-        counts: Counts | Literal["auto"] = None,
-        algorithm: Choice = "auto",
-        async_op: Literal[False] = False,
+        self, x: object, *, out: _X, counts: Counts | Literal["auto"] = None, **options: Unpack[_Sync]
     ) -> _X: ...
     @overload
     def all_gather(
-        self,
-        x: object,
-        *,
-        out: None = None,
-        counts: Counts | Literal["auto"] = None,
-        algorithm: Choice = "auto",
-        async_op: Literal[True],
+        self, x: object, *, out: None = None, counts: Counts | Literal["auto"] = None, **options: Unpack[_Async]
     ) -> Handle[NDArray[Any]]: ...
     @overload
     def all_gather(
-        self,
-        x: object,
-        *,
-        out: _X,
-        counts: Counts | Literal["auto"] = None,
-        algorithm: Choice = "auto",
-        async_op: Literal[True],
+        self, x: object, *, out: _X, counts: Counts | Literal["auto"] = None, **options: Unpack[_Async]
     ) -> Handle[_X]: ...
     @overload
     def all_gather(
-        self,
-        x: object,
-        *,
-        out: object = None,
-        counts: Counts | Literal["auto"] = None,
-        algorithm: Choice = "auto",
-        async_op: bool,
+        self, x: object, *, out: object = None, counts: Counts | Literal["auto"] = None, **options: Unpack[_Either]
     ) -> Any: ...
     @overload
     def gather(
@@ -272,19 +142,11 @@ class Collectives:
         *,
         out: None = None,
         counts: Counts | Literal["auto"] = None,
-        algorithm: Choice = "auto",
-        async_op: Literal[False] = False,
+        **options: Unpack[_Sync],
     ) -> NDArray[Any] | None: ...
     @overload
     def gather(
-        self,
-        x: object,
-        root: int = 0,
-        *,
-        out: _X,
-        counts: Counts | Literal["auto"] = None,
-        algorithm: Choice = "auto",
-        async_op: Literal[False] = False,
+        self, x: object, root: int = 0, *, out: _X, counts: Counts | Literal["auto"] = None, **options: Unpack[_Sync]
     ) -> _X | None: ...
     @overload
     def gather(
@@ -294,19 +156,11 @@ class Collectives:
         *,
         out: None = None,
         counts: Counts | Literal["auto"] = None,
-        algorithm: Choice = "auto",
-        async_op: Literal[True],
+        **options: Unpack[_Async],
     ) -> Handle[NDArray[Any] | None]: ...
     @overload
     def gather(
-        self,
-        x: object,
-        root: int = 0,
-        *,
-        out: _X,
-        counts: Counts | Literal["auto"] = None,
-        algorithm: Choice = "auto",
-        async_op: Literal[True],
+        self, x: object, root: int = 0, *, out: _X, counts: Counts | Literal["auto"] = None, **options: Unpack[_Async]
     ) -> Handle[_X | None]: ...
     @overload
     def gather(
@@ -316,41 +170,17 @@ class Collectives:
         *,
         out: object = None,
         counts: Counts | Literal["auto"] = None,
-        algorithm: Choice = "auto",
-        async_op: bool,
+        **options: Unpack[_Either],
     ) -> Any: ...
     @overload
-    def scatter(
-        self,
-        x: object,
-        root: int = 0,
-        *,
-        out: _X,
-        counts: Counts = None,
-        algorithm: Choice = "auto",
-        async_op: Literal[False] = False,
-    ) -> _X: ...
+    def scatter(self, x: object, root: int = 0, *, out: _X, counts: Counts = None, **options: Unpack[_Sync]) -> _X: ...
     @overload
     def scatter(
-        self,
-        x: object,
-        root: int = 0,
-        *,
-        out: _X,
-        counts: Counts = None,
-        algorithm: Choice = "auto",
-        async_op: Literal[True],
+        self, x: object, root: int = 0, *, out: _X, counts: Counts = None, **options: Unpack[_Async]
     ) -> Handle[_X]: ...
     @overload
     def scatter(
-        self,
-        x: object,
-        root: int = 0,
-        *,
-        out: object,
-        counts: Counts = None,
-        algorithm: Choice = "auto",
-        async_op: bool,
+        self, x: object, root: int = 0, *, out: object, counts: Counts = None, **options: Unpack[_Either]
     ) -> Any: ...
     @overload
     def all_to_all(
@@ -360,19 +190,11 @@ class Collectives:
         out: None = None,
         send_counts: Counts = None,
         recv_counts: Counts = None,
-        algorithm: Choice = "auto",
-        async_op: Literal[False] = False,
+        **options: Unpack[_Sync],
     ) -> NDArray[Any]: ...
     @overload
     def all_to_all(
-        self,
-        x: object,
-        *,
-        out: _X,
-        send_counts: Counts = None,
-        recv_counts: Counts = None,
-        algorithm: Choice = "auto",
-        async_op: Literal[False] = False,
+        self, x: object, *, out: _X, send_counts: Counts = None, recv_counts: Counts = None, **options: Unpack[_Sync]
     ) -> _X: ...
     @overload
     def all_to_all(
@@ -382,19 +204,11 @@ class Collectives:
         out: None = None,
         send_counts: Counts = None,
         recv_counts: Counts = None,
-        algorithm: Choice = "auto",
-        async_op: Literal[True],
+        **options: Unpack[_Async],
     ) -> Handle[NDArray[Any]]: ...
     @overload
     def all_to_all(
-        self,
-        x: object,
-        *,
-        out: _X,
-        send_counts: Counts = None,
-        recv_counts: Counts = None,
-        algorithm: Choice = "auto",
-        async_op: Literal[True],
+        self, x: object, *, out: _X, send_counts: Counts = None, recv_counts: Counts = None, **options: Unpack[_Async]
     ) -> Handle[_X]: ...
     @overload
     def all_to_all(
@@ -404,15 +218,14 @@ class Collectives:
         out: object = None,
         send_counts: Counts = None,
         recv_counts: Counts = None,
-        algorithm: Choice = "auto",
-        async_op: bool,
+        **options: Unpack[_Either],
     ) -> Any: ...
     @overload
-    def barrier(self, *, algorithm: Choice = "auto", async_op: Literal[False] = False) -> None: ...
+    def barrier(self, **options: Unpack[_Sync]) -> None: ...
     @overload
-    def barrier(self, *, algorithm: Choice = "auto", async_op: Literal[True]) -> Handle[None]: ...
+    def barrier(self, **options: Unpack[_Async]) -> Handle[None]: ...
     @overload
-    def barrier(self, *, algorithm: Choice = "auto", async_op: bool) -> Any: ...
+    def barrier(self, **options: Unpack[_Either]) -> Any: ...
     def _meet_for_empty(self) -> None: ...
     def _gather_for_split(self, x: NDArray[Any]) -> NDArray[Any]: ...
 

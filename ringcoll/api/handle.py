@@ -1,7 +1,7 @@
 """What an asynchronous call returns."""
 
 from collections.abc import Callable
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, NoReturn, Self, TypeVar
 
 Result = TypeVar("Result", covariant=True)
 
@@ -24,6 +24,9 @@ class Handle(Generic[Result]):
         """Whether the call has ended, well or badly."""
         raise TypeError("this handle belongs to no call; get one from a collective with async_op=True")
 
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        raise TypeError("a handle stands for one pending call, and cannot be copied or pickled")
+
     def add_done_callback(self, function: Callable[[Self], object]) -> None:
         """Call `function(handle)` on completion: on the thread that completes the call, or now if that has passed."""
         self._callbacks = vars(self).setdefault("callbacks", [])
@@ -31,7 +34,7 @@ class Handle(Generic[Result]):
         if self.is_completed():
             run_callbacks(self)
         else:
-            self._owner._engine.background.wake()
+            self._owner._engine.background.hurry()
 
 
 def run_callbacks(handle: Handle[Any]) -> None:
@@ -47,3 +50,6 @@ def run_callbacks(handle: Handle[Any]) -> None:
             import logging
 
             logging.getLogger("ringcoll").exception("a handle's callback raised")
+        except BaseException:  # an interruption, which the other callbacks must outlive
+            run_callbacks(handle)
+            raise

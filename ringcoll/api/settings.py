@@ -61,7 +61,7 @@ def timeout_from_environment(default: float) -> float:
     return seconds
 
 
-def read_settings(topology: Any, emulate: float, timeout: Any, reproducible: bool = False) -> Settings:
+def read_settings(topology: Any, emulate: float, timeout: Any, reproducible: bool | None = None) -> Settings:
     """An argument wins over its variable, unless it is left at its default."""
     if topology is None:
         topology = _variable("TOPOLOGY", "host")
@@ -78,5 +78,6 @@ def read_settings(topology: Any, emulate: float, timeout: Any, reproducible: boo
     trace = _variable("TRACE", "")
     if trace:
         require_writable(trace)
-    tuning, reproducible = _variable("TUNING", ""), bool(reproducible) or _switch("REPRODUCIBLE")
+    tuning = _variable("TUNING", "")
+    reproducible = _switch("REPRODUCIBLE") if reproducible is None else bool(reproducible)
     return Settings(topology, float(emulate or 0), transport, algorithm, float(timeout), trace, tuning, reproducible)

@@ -8,8 +8,8 @@ import numpy as np
 from ringcoll.compiler.loans import find_loans
 from ringcoll.compiler.staging import Staging
 from ringcoll.compiler.table import heading_of
-from ringcoll.kernels.layouts.packed import rows
-from ringcoll.kernels.layouts.table import LENDS_INPUT_FOR_RESULT, HostRow
+from ringcoll.kernels.dialect.records import joined
+from ringcoll.kernels.layouts.table import HostRow, Lends
 from ringcoll.schedule.verify import Value
 
 
@@ -25,7 +25,7 @@ class HostLayout:
         self.places = {slot: place for place, slot in enumerate(slots, 2 * self.grid.chunks)}
         self.loans = {} if self.grid.collective.prefix else find_loans(staging)
         self.awaiting_result = {
-            (slot.value.ranks, slot.value.chunk) for slot, loan in self.loans.items() if loan == LENDS_INPUT_FOR_RESULT
+            (slot.value.ranks, slot.value.chunk) for slot, loan in self.loans.items() if loan == Lends.INPUT_FOR_RESULT
         }
         widths = [len(staging.proof.results[step]) for step in staging.flow.sender]
         self.mean_message = sum(widths) / max(len(widths), 1) / self.grid.chunks
@@ -48,16 +48,12 @@ class HostLayout:
         ranks, host_regions = Counter(hosts), Counter(region.host for region in regions)
         return {
             "chunks": np.column_stack([grid.block_of, np.array(ends).view(np.int64)]).tobytes(),
-            "chunk_count": grid.chunks,
             "blocked": grid.collective.blocked,
             "transposes": grid.collective.transposes,
             "slots": np.array([(s.region.host, self.extent(s.value), s.widening) for s in slots], np.int64).tobytes(),
-            "slot_count": len(slots),
             "region_ends": np.cumsum([len(region.slots) for region in self.regions], dtype=np.int64).tobytes(),
             "region_writers": np.array([self._ranks[region.writer] for region in self.regions], np.int64).tobytes(),
-            "region_count": len(self.regions),
-            "hosts": rows(HostRow(ranks[host], host_regions[host]) for host in range(len(ranks))),
-            "host_count": len(ranks),
+            "hosts": joined(HostRow(ranks[host], host_regions[host]) for host in range(len(ranks))),
         }
 
     def _tag_messages(self) -> None:

@@ -3,11 +3,11 @@
 from collections import Counter
 
 from ringcoll.compiler.staging import Slot, Staging
-from ringcoll.kernels.layouts.table import LENDS_INPUT, LENDS_INPUT_FOR_RESULT, LENDS_INPUT_IF_APART, LENDS_OUTPUT
+from ringcoll.kernels.layouts.table import Lends
 from ringcoll.schedule.dataflow import NONE
 
 
-def find_loans(staging: Staging) -> dict[Slot, int]:
+def find_loans(staging: Staging) -> dict[Slot, Lends]:
     """What each such slot may be replaced by. Its region's header has room for one address, so it must be alone."""
     proof, flow = staging.proof, staging.flow
     uses = Counter(version for reads in proof.operands for read in reads for version in read)
@@ -26,12 +26,12 @@ def find_loans(staging: Staging) -> dict[Slot, int]:
         (source,), *others = proof.operands[step]
         if source.step != NONE or others:
             if outputs.get(version.value.chunk) is version:
-                loans[slot] = LENDS_OUTPUT
+                loans[slot] = Lends.OUTPUT
         elif outputs.get(source.value.chunk, source) is source:
-            loans[slot] = LENDS_INPUT
+            loans[slot] = Lends.INPUT
         elif uses[source] == 1 and slot.readers == 1 and slot in folded_into:
             # In place, the result overwrites this input, but it cannot exist before the one reader has read.
-            loans[slot] = LENDS_INPUT if proof.is_partial(folded_into[slot]) else LENDS_INPUT_FOR_RESULT
+            loans[slot] = Lends.INPUT if proof.is_partial(folded_into[slot]) else Lends.INPUT_FOR_RESULT
         else:
-            loans[slot] = LENDS_INPUT_IF_APART
+            loans[slot] = Lends.INPUT_IF_APART
     return loans

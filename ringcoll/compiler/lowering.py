@@ -6,20 +6,15 @@ from collections.abc import Callable
 from ringcoll.compiler.host import HostLayout
 from ringcoll.compiler.staging import Slot
 from ringcoll.compiler.table import StepTable
-from ringcoll.kernels.layouts.packed import rows
+from ringcoll.kernels.dialect.records import joined
 from ringcoll.kernels.layouts.table import (
-    FLAG,
-    FRAME,
-    INPUT,
-    LANE,
-    LENDS_NOTHING,
-    MESSAGE,
     NO_REGION,
     NO_REQUEST,
-    OUTPUT,
-    RECEIVES_IN_PLACE,
+    Awaits,
+    Base,
     Hold,
     Lane,
+    Lends,
     Move,
     Operand,
     StepRow,
@@ -76,19 +71,16 @@ class _Lowering:
             steps.append(carry)
         self._widest = max((2 * move.sources + move.targets for move in self._moves), default=0)
         return dict(
-            lanes=rows(lanes),
-            lane_count=len(lanes),
-            steps=rows(steps),
-            step_count=len(steps),
-            waits=rows(self._waits),
-            moves=rows(self._moves),
-            operands=rows(self._operands),
-            sends=rows(self._sends),
-            receives=rows(self._receives),
-            receive_count=len(self._receives),
+            lanes=joined(lanes),
+            steps=joined(steps),
+            waits=joined(self._waits),
+            moves=joined(self._moves),
+            operands=joined(self._operands),
+            sends=joined(self._sends),
+            receives=joined(self._receives),
             request_count=len(self._requests),
             tag_count=self._host.tag_count,
-            holds=rows(self._holds),
+            holds=joined(self._holds),
             **self._host.footprint,
         )
 
@@ -109,9 +101,9 @@ class _Lowering:
                 continue
             self._add_move(version, sources, staged, finishes)
             if slot and staged:
-                self._moves[-1].loan = self._host.loans.get(slot, LENDS_NOTHING)
+                self._moves[-1].loan = self._host.loans.get(slot, Lends.NOTHING)
             elif len(sources) == 1 and version in self._stores and self._awaits_result(version):
-                self._moves[-1].loan = RECEIVES_IN_PLACE
+                self._moves[-1].loan = Lends.RECEIVES_IN_PLACE
         self._add_sends(step)
         return StepRow(waits, len(self._waits), moves, len(self._moves), sends, len(self._sends), relays)
 
@@ -133,30 +125,30 @@ class _Lowering:
 
     def _operand(self, slot: Slot | None, version: Version) -> Operand:
         if slot is None:
-            return Operand(INPUT, version.value.chunk, 0, NO_REGION)
+            return Operand(Base.INPUT, version.value.chunk, 0, NO_REGION)
         lender = self._regions[slot.region] if slot in self._host.loans else NO_REGION
-        return Operand(FRAME, self._host.places[slot.home()], slot.widening, lender)
+        return Operand(Base.FRAME, self._host.places[slot.home()], slot.widening, lender)
 
     def _add_move(
         self, version: Version, sources: list[Operand], staged: list[Operand], finishes: bool, stores: bool = True
     ) -> None:
         chunks = self._stores.get(version, ()) if stores else ()
         extent, widening = self._host.extent(version.value), self._staging.widening(version.value)
-        targets = staged + [Operand(OUTPUT, self.grid.chunks + chunk, 0, NO_REGION) for chunk in chunks]
+        targets = staged + [Operand(Base.OUTPUT, self.grid.chunks + chunk, 0, NO_REGION) for chunk in chunks]
         self._moves.append(Move(extent, len(self._operands), len(sources), len(targets), widening, finishes))
         self._operands += sources + targets
 
     def _add_waits(self, step: int) -> None:
         flow, staging = self._flow, self._staging
         for other in flow.needs.get(step, ()):
-            self._waits.append(Wait(LANE, self._lanes[flow.steps[other].lane], self._rows[other]))
+            self._waits.append(Wait(Awaits.LANE, lane=self._lanes[flow.steps[other].lane], step=self._rows[other]))
         for message in flow.received(step):
-            sender = flow.sender[message]
+            peer = flow.rank_of(flow.sender[message])
             if staging.crosses(message):
                 region = self._regions[staging.incoming[message]]
-                self._waits.append(Wait(MESSAGE, region, self._requests[message], flow.rank_of(sender)))
+                self._waits.append(Wait(Awaits.MESSAGE, region=region, peer=peer, request=self._requests[message]))
             else:
-                self._waits.append(Wait(FLAG, self._regions[staging.flags[message]], 0, flow.rank_of(sender)))
+                self._waits.append(Wait(Awaits.FLAG, region=self._regions[staging.flags[message]], peer=peer))
 
     def _add_sends(self, step: int) -> None:
         staging = self._staging

@@ -1,10 +1,11 @@
 """A lowered schedule: one rank's steps, for any count and operation."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ringcoll.kernels.layouts.packed import pack, rows_at
-from ringcoll.kernels.layouts.table import LANE, MOST_SLICES, Lane, StepRow, Table, Transfer, Wait
+from ringcoll.kernels.dialect.records import pack
+from ringcoll.kernels.layouts.table import MOST_SLICES, Awaits, Table, Wait
 
 if TYPE_CHECKING:
     from ringcoll.schedule import Schedule
@@ -59,24 +60,21 @@ class StepTable:
         """It holds addresses, so a table can be pickled only until this is first used."""
         return pack(Table, **vars(self).pop("_fields"))
 
-    def current_waits(self, cursors: list[int]) -> list[Wait]:
+    def current_waits(self, cursors: Iterable[int]) -> list[Wait]:
         """What the next step of each lane waits for, in the slice that has these cursors."""
-        lanes = rows_at(Lane, self.record.lanes, 0, len(cursors))
+        lanes = self.record.lanes
         return [wait for row, lane in zip(cursors, lanes) if row < lane.end_step for wait in self._waits(row)]
 
     def peers_of(self, row: int) -> tuple[list[int], list[int]]:
         """The ranks that a row of the table receives from, and those that it sends to."""
-        step = self._step(row)
-        sends = rows_at(Transfer, self.record.sends, step.first_send, step.end_send)
-        return [wait.peer for wait in self._waits(row) if wait.kind != LANE], [send.peer for send in sends]
+        step = self.record.steps[row]
+        sends = self.record.sends[step.first_send : step.end_send]
+        return [wait.peer for wait in self._waits(row) if wait.kind != Awaits.LANE], [send.peer for send in sends]
 
     def step_number(self, row: int) -> int | None:
         """None for the step that lowering adds."""
         return self.numbers[row] if row < len(self.numbers) else None
 
-    def _step(self, row: int) -> StepRow:
-        return rows_at(StepRow, self.record.steps, row, row + 1)[0]
-
     def _waits(self, row: int) -> list[Wait]:
-        step = self._step(row)
-        return rows_at(Wait, self.record.waits, step.first_wait, step.end_wait)
+        step = self.record.steps[row]
+        return list(self.record.waits[step.first_wait : step.end_wait])

@@ -6,7 +6,7 @@ the call on to mpi4py's own method unless the drop-in serves that communicator.
 
 from pathlib import Path
 
-from ringcoll.dropin import members, methods
+from ringcoll.dropin import comms, methods
 from ringcoll.dropin.report import report
 from ringcoll.runtime.failure import lifetime
 from ringcoll.runtime.team import mpi
@@ -23,20 +23,20 @@ def accelerate(mpi_comm: MPI.Intracomm) -> MPI.Intracomm:
     mpi.check_launch()
     if not isinstance(mpi_comm, MPI.Comm) or not mpi_comm or mpi_comm.Is_inter():
         raise TypeError(f"mpi_comm must be an mpi4py intra-communicator, not {mpi_comm!r}")
-    methods.install(follows_derivations=not members.serves_everyone())
-    return members.admit(mpi_comm)
+    methods.install(follows_derivations=not comms.serves_everyone())
+    return comms.admit(mpi_comm)
 
 
 def accelerate_all(prints_summary: bool, summary_path: Path | None) -> None:
     """Serve every communicator of this process. This is not collective, and MPI need not have started."""
     methods.install(follows_derivations=False)
     wants_summary = prints_summary or summary_path is not None
-    lineage = members.serve_all(timed=wants_summary)
+    scope = comms.serve_all(timed=wants_summary)
 
     def report_once() -> None:
         lifetime.before_finalize.remove(report_once)
         if not lifetime.is_failing():
-            report(lineage, prints_summary, summary_path)
+            report(scope, prints_summary, summary_path)
 
     if wants_summary:
         lifetime.before_finalize.append(report_once)

@@ -1,6 +1,5 @@
 """The buffers that compiled code cannot read by itself: DLPack's, a GPU's, and those with an unusual format."""
 
-import ctypes
 import operator
 from contextlib import suppress
 from functools import cache
@@ -10,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ringcoll.dropin import datatypes
+from ringcoll.kernels.dialect.records import address_in_python
 from ringcoll.kernels.layouts.dropin import Datatype
 from ringcoll.runtime.team.mpi import MPI
 
-_WRITTEN, _UNTYPED = 1, 2
 _HOST_DEVICES = (1, 3)  # DLPack's ordinary and pinned memory
 _loopback_lock = Lock()
 
@@ -55,22 +54,25 @@ def _datatype(buffer: Any, memory: MPI.buffer) -> int:
         return datatypes.learn(buffer.__cuda_array_interface__["typestr"][1:])
     with suppress(BufferError, RuntimeError, TypeError):  # a type that NumPy lacks
         return datatypes.learn(np.from_dlpack(buffer).dtype.char)
-    return ctypes.addressof(datatypes.opaque(memory.itemsize))
+    return address_in_python(datatypes.opaque(memory.itemsize))
 
 
-def find_memory(flags: int, buffer: Any) -> tuple[int, int, int, object]:
+def find_memory(buffer: Any, is_written: bool, is_untyped: bool) -> tuple[int, int, int, object]:
     """Its address and size, its own datatype if the form names none, and what keeps the memory alive."""
-    memory = MPI.buffer.frombuffer(buffer, readonly=not flags & _WRITTEN)
-    datatype = _datatype(buffer, memory) if flags & _UNTYPED else 0
+    memory = MPI.buffer.frombuffer(buffer, readonly=not is_written)
+    datatype = _datatype(buffer, memory) if is_untyped else 0
     if not _on_device(buffer):
         return memory.address, len(memory), datatype, memory
-    copy = _HostCopy(memory, bool(flags & _WRITTEN))
+    copy = _HostCopy(memory, is_written)
     return copy.data.ctypes.data, len(memory), datatype, copy
 
 
 def size_of(form: Any) -> int:
     """The bytes in a form's buffer, for the summary of a call that MPI runs."""
-    return len(MPI.buffer.frombuffer(form[0] if isinstance(form, list | tuple) else form, readonly=True))
+    try:
+        return len(MPI.buffer.frombuffer(form[0] if isinstance(form, list | tuple) else form, readonly=True))
+    except (TypeError, ValueError, BufferError, IndexError):  # it is no buffer, or one that mpi4py will refuse
+        return 0
 
 
 def count_of(form: Any) -> int:
@@ -80,5 +82,6 @@ def count_of(form: Any) -> int:
     count, first = details[0] if details and isinstance(details[0], list | tuple) else [*details, None, None][:2]
     if count is not None:
         return operator.index(count)
-    _, size, own, _ = find_memory(0 if given else _UNTYPED, buffer)
-    return size // Datatype.from_address(datatypes.learn(given) if given else own).extent - (first or 0)
+    _, size, own, _ = find_memory(buffer, False, not given)
+    named = MPI.Datatype.fromcode(given) if isinstance(given, str) else given
+    return size // (named or Datatype.from_address(own)).extent - (first or 0)

@@ -1,4 +1,4 @@
-"""MPI's datatypes and operations, in ringcoll's terms. A datatype is parsed once, and forgotten when it is freed."""
+"""MPI's predefined datatypes and operations, in ringcoll's terms. `kernels/dropin/` reads the derived datatypes."""
 
 import ctypes
 from functools import cache
@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ringcoll.api.interpreter import element_for
-from ringcoll.dropin.typemaps import type_map
-from ringcoll.kernels.cache import address_of
-from ringcoll.kernels.layouts.call import ENDLESS, Strides
-from ringcoll.kernels.layouts.dropin import Datatype, Dropin
+from ringcoll.api.interpreter import element_for, pointers_by_letter
+from ringcoll.kernels.cache import static_record, symbol
+from ringcoll.kernels.dialect.records import address_in_python, pack
+from ringcoll.kernels.layouts.dropin import Combiner, Datatype, Dropin, MpiLibrary
 from ringcoll.kernels.layouts.index import Index
-from ringcoll.kernels.layouts.packed import pack
-from ringcoll.kernels.layouts.record import Meaning
 from ringcoll.kernels.operations import ALL_OPERATIONS
+from ringcoll.kernels.python.callables import compiled_function, forever
+from ringcoll.runtime.team import mpi
 from ringcoll.runtime.team.mpi import MPI
 
 # Datatypes by NumPy's kind. Each one's size settles the rest, so aliases such as LONG and INT64_T map alike.
@@ -39,14 +38,29 @@ _FORMATS = "?bBhHiIlLqQfd"  # of the buffer protocol
 
 HANDLE_MASK = (1 << 8 * MPI._sizeof(MPI.Comm)) - 1 if MPI._sizeof(MPI.Comm) < 8 else -1
 
-by_handle, by_dtype, operations = Index(), Index(), Index()
-by_key: dict[Any, int] = {}
-by_format = (ctypes.c_int64 * 128)()
+predefined, by_dtype, operations = Index(), Index(), Index()
+by_code: dict[str, int] = {}
 _records: dict[int, Datatype] = {}
-_retired: list[Any] = []  # the layouts of freed datatypes, while a nonblocking call may still follow them
+_describe = compiled_function("describe_predefined")
 
 for _name in _KINDS:
-    operations.add(Meaning(getattr(MPI, _name.upper()).handle & HANDLE_MASK, value=ALL_OPERATIONS.index(_name)))
+    operations.add(getattr(MPI, _name.upper()).handle & HANDLE_MASK, None, number=ALL_OPERATIONS.index(_name))
+
+
+def library() -> MpiLibrary:
+    functions = {name: mpi.function_address(f"MPI_{name}") for name in MpiLibrary.c_fields if name[0].isupper()}
+    combiners = [getattr(MPI, f"COMBINER_{kind.name}") for kind in Combiner if kind != Combiner.PREDEFINED]
+    return pack(
+        MpiLibrary,
+        **functions,
+        handle_bytes=MPI._sizeof(MPI.Datatype),
+        null_datatype=MPI.DATATYPE_NULL.handle & HANDLE_MASK,
+        combiners=np.array(combiners, np.int64),
+        order_c=MPI.ORDER_C,
+        distribute_none=MPI.DISTRIBUTE_NONE,
+        distribute_cyclic=MPI.DISTRIBUTE_CYCLIC,
+        default_block=MPI.DISTRIBUTE_DFLT_DARG,
+    )
 
 
 @cache
@@ -58,76 +72,47 @@ def _reducible() -> dict[int, np.dtype]:
     return dtypes | {getattr(MPI, name).handle: dtype for name, dtype in pairs.items()}
 
 
-def _strides(datatype: MPI.Datatype) -> Strides | None:
-    whole = type_map(datatype)
-    if not len(whole.runs) or (not whole.axes and whole.runs.tolist() == [[0, datatype.extent]]):
-        return None
-    runs, axes = whole.runs, [*whole.axes, (ENDLESS, datatype.extent)]
-    return pack(
-        Strides,
-        axes=np.array(axes, np.int64).tobytes(),
-        axis_count=len(axes),
-        runs=np.column_stack([runs[:, 0], runs[:, 1].cumsum()]).tobytes(),
-        run_count=len(runs),
-        item_bytes=int(runs[:, 1].sum()),
-    )
-
-
-def _forget(datatype: MPI.Datatype, keyval: int, attribute: tuple[Datatype, object]) -> None:
-    record, strides = attribute
-    by_handle.remove(_records.pop(record.key))
-    _retired[:] = [*_retired, strides] if has_pending_calls() else []
-
-
-def has_pending_calls() -> bool:
-    return bool(Dropin.from_address(address_of("dropin_record")).listed)
-
-
-@cache
-def _keyval() -> int:
-    return MPI.Datatype.Create_keyval(delete_fn=_forget)
-
-
-def _parse(datatype: MPI.Datatype) -> Datatype:
-    strides, dtype = _strides(datatype), _reducible().get(datatype.handle)
-    record = Datatype(
-        datatype.handle & HANDLE_MASK, 0, datatype.size, datatype.extent, 0, 0, 0, 0, datatype.is_predefined
-    )
-    record.strides = ctypes.addressof(strides) if strides else 0
+def _read(datatype: MPI.Datatype) -> Datatype:
+    record, dtype = Datatype.from_address(_describe(datatype)), _reducible().get(datatype.handle)
     if dtype is not None:
         record.element, record.is_inexact = element_for(dtype), dtype.kind in "fc"
         record.operations = sum(
             1 << ALL_OPERATIONS.index(name) for name, kinds in _KINDS.items() if dtype.kind in kinds
         )
-    if not record.is_predefined:
-        datatype.Set_attr(_keyval(), (record, strides))
-    by_handle.add(record, strides)
+    predefined.add(datatype.handle & HANDLE_MASK, record)
     return record
 
 
-def learn(value: Any) -> int:
-    """The address of the record of a datatype or a type code."""
+def record_of(value: Any) -> Datatype:
+    """Of a predefined datatype or a type code."""
     datatype = value if isinstance(value, MPI.Datatype) else MPI.Datatype.fromcode(value)
     if not datatype:
         raise ValueError("the datatype is null")
-    key = datatype.handle & HANDLE_MASK
-    if key not in _records:
-        _records[key] = _parse(datatype)
+    if datatype.handle not in _records:
+        _records[datatype.handle] = _read(datatype)
     if isinstance(value, str):
-        by_key[value] = ctypes.addressof(_records[key])
-    return ctypes.addressof(_records[key])
+        by_code[value] = address_in_python(_records[datatype.handle])
+    return _records[datatype.handle]
+
+
+def learn(value: Any) -> int:
+    return address_in_python(record_of(value))
 
 
 @cache
-def learn_common() -> None:
-    """The datatypes that mpi4py infers for the usual arrays, which then need no buffer protocol."""
-    for letter in _FORMATS:
-        by_format[ord(letter)] = learn(letter)
+def prepare() -> None:
+    """What needs MPI to be running: the attribute of derived datatypes, and the datatypes of the usual arrays."""
+    record, keyval, pointer = static_record(Dropin), ctypes.c_int(), ctypes.c_void_p
+    create = ctypes.PYFUNCTYPE(ctypes.c_int, *[pointer] * 4)(mpi.function_address("MPI_Type_create_keyval"))
+    if error := create(symbol("copy_no_attribute"), symbol("forget_datatype"), ctypes.addressof(keyval), None):
+        raise MPI.Exception(error)
+    record.datatype_keyval = keyval.value
+    record.datatypes_by_format = pointers_by_letter({letter: record_of(letter) for letter in _FORMATS})
     for dtype in map(np.dtype, _FORMATS + "FD"):
-        by_dtype.add(Meaning(id(dtype), value=learn(dtype.char), size=dtype.itemsize), dtype)
+        by_dtype.add(id(dtype), record_of(dtype.char), dtype, number=dtype.itemsize)
 
 
 @cache
 def opaque(item_bytes: int) -> Datatype:
     """For elements of which only the size is known. They can be moved, and MPI must reduce them."""
-    return Datatype(0, 0, item_bytes, item_bytes, 0, 0, 0, 0, True)
+    return forever(pack(Datatype, size=item_bytes, extent=item_bytes))

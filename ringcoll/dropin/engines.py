@@ -6,71 +6,70 @@ from array import array
 from collections.abc import Hashable
 
 from ringcoll.api.consensus import agreed_topology, agreed_tuning, selector_for
-from ringcoll.api.dispatch import Dispatcher
 from ringcoll.api.settings import Settings
-from ringcoll.dropin.complaints import complaint
 from ringcoll.kernels.layouts.call import ENDLESS
 from ringcoll.kernels.python.callables import compiled_function
 from ringcoll.runtime.engine import Engine
 from ringcoll.runtime.failure import lifetime, shutdown
+from ringcoll.runtime.planner import Planner
 from ringcoll.runtime.team import mpi
 from ringcoll.runtime.team.members import Team
 from ringcoll.runtime.team.mpi import MPI
-from ringcoll.runtime.team.mpi_meeting import MpiMeeting
+from ringcoll.runtime.team.mpi_bootstrap import MpiBootstrap
 
 _MOST_IDLE = 8
 _iallreduce = MPI.Comm.Iallreduce  # mpi4py's own, as this is imported before the methods are replaced
-_prune_requests = compiled_function("prune_requests")
+_collect_requests = compiled_function("collect_requests")
 
 _idle: list[tuple[Hashable, "Service"]] = []
 _all: set["Service"] = set()
 _lock = threading.RLock()
-_has_windows = False
+_traffic: set[str] = set()  # "messages" and "windows", once the program has used them
 
 
 class Service:
     """Collective. An engine, and what its ranks have agreed that it can do."""
 
     def __init__(self, comm: MPI.Intracomm, settings: Settings) -> None:
-        team = Team.gather(MpiMeeting(comm, owns=False), settings.timeout)
+        team = Team.gather(MpiBootstrap(comm, owns=False), settings.timeout)
         topology, tuning = agreed_topology(team, settings), agreed_tuning(team, settings)
         self.engine = engine = Engine(team, settings.shared, settings.trace)
-        self.dispatcher = Dispatcher(
-            engine, selector_for(engine, topology, tuning, settings.reproducible), None, settings.algorithm, complaint
+        self._planner = Planner(
+            engine, selector_for(engine, topology, tuning, settings.reproducible), None, settings.algorithm
         )
-        self.is_local = not engine.state.mpi.remote
+        self.is_local = not engine.state.transport.is_remote
         self.has_requests = self.is_local and all(member.has_threads for member in team.members)
         self.can_serve_again = not (mpi.tolerates_faults() or settings.trace)
         engine.state.waiting.poll_ns = 0
-        if _has_windows:
-            self.stay_awake()
+        self.serve_mpi()
         lifetime.keep_until_finalize(engine)
         if shutdown.has_begun():
             engine.quiesce()
         _all.add(self)
 
-    def stay_awake(self) -> None:
-        self.engine.state.waiting.yield_ns, self.engine.state.waiting.has_windows = ENDLESS, True
+    def serve_mpi(self) -> None:
+        """Where other ranks may need this one's MPI at any moment, a waiting rank never sleeps, as MPI's would not."""
+        waiting = self.engine.state.waiting
+        if "windows" in _traffic or (_traffic and waiting.spins):
+            waiting.yield_ns, waiting.has_windows = ENDLESS, "windows" in _traffic
 
     def close(self) -> None:
         _all.discard(self)
         lifetime.close_quietly(self.engine, "freed its communicator")
-        _prune_requests()
+        _collect_requests()
 
 
-def note_window() -> None:
-    """From now on other ranks may need this one's MPI at any moment, so a waiting rank never sleeps."""
-    global _has_windows
-    _has_windows = True
+def note_traffic(kind: str) -> None:
+    _traffic.add(kind)
     for service in list(_all):
-        service.stay_awake()
+        service.serve_mpi()
 
 
-def acquire(comm: MPI.Intracomm, family: Hashable, settings: Settings) -> Service:
+def acquire(comm: MPI.Intracomm, rank_set: Hashable, settings: Settings) -> Service:
     """Collective. An idle service is used only if every rank picks the same one, which its token shows."""
     with _lock:
         for index in range(len(_idle) - 1, -1, -1):
-            if _idle[index][0] is family:
+            if _idle[index][0] is rank_set:
                 service = _idle.pop(index)[1]
                 break
         else:
@@ -89,20 +88,20 @@ def acquire(comm: MPI.Intracomm, family: Hashable, settings: Settings) -> Servic
     return Service(MPI.Intracomm(comm), settings)
 
 
-def release(service: Service, family: Hashable) -> None:
+def release(service: Service, rank_set: Hashable) -> None:
     if service.engine.state.ended or not service.can_serve_again:
         service.close()
         return
     with _lock:
-        _idle.append((family, service))
+        _idle.append((rank_set, service))
         oldest = _idle.pop(0)[1] if len(_idle) > _MOST_IDLE else None
     if oldest:
         oldest.close()
 
 
-def close_idle(families: list[Hashable]) -> None:
+def close_idle(rank_sets: list[Hashable]) -> None:
     with _lock:
-        unwanted = [entry for entry in _idle if entry[0] in families]
+        unwanted = [entry for entry in _idle if entry[0] in rank_sets]
         _idle[:] = [entry for entry in _idle if entry not in unwanted]
     for _, service in unwanted:
         service.close()

@@ -5,39 +5,41 @@ import gc
 import threading
 from array import array
 from collections.abc import Callable
-from functools import cache, wraps
-from itertools import count
+from functools import cache, partial, wraps
 from typing import Any, NoReturn
 
 from ringcoll.api import collectives
-from ringcoll.dropin import buffers, complaints, datatypes, engines, members, objects, tallies
-from ringcoll.kernels.cache import address_of
-from ringcoll.kernels.layouts import call, dropin
-from ringcoll.kernels.layouts.dropin import EVEN, NONBLOCKING, PARAMETERS, TYPED, VECTOR
-from ringcoll.kernels.python.callables import compiled_method, forever
-from ringcoll.runtime.team import mpi
+from ringcoll.dropin import buffers, comms, complaints, datatypes, engines, objects, signals, tallies
+from ringcoll.kernels.dialect.records import address_in_python, pack
+from ringcoll.kernels.layouts.collectives import Collective
+from ringcoll.kernels.layouts.dropin import Blocks, RequestVariant, Route, Variant, Waits
+from ringcoll.kernels.layouts.python import Arguments
+from ringcoll.kernels.python.callables import compiled_method, fill_forever, forever
 from ringcoll.runtime.team.mpi import MPI
 
 _BUFFERED = {
-    "Allreduce": (call.ALL_REDUCE, EVEN), "Reduce": (call.REDUCE, EVEN),
-    "Scan": (call.SCAN, EVEN), "Exscan": (call.EXCLUSIVE_SCAN, EVEN),
-    "Reduce_scatter_block": (call.REDUCE_SCATTER, EVEN), "Reduce_scatter": (call.REDUCE_SCATTER, VECTOR),
-    "Bcast": (call.BROADCAST, EVEN), "Barrier": (call.BARRIER, EVEN),
-    "Allgather": (call.ALL_GATHER, EVEN), "Allgatherv": (call.ALL_GATHER, VECTOR),
-    "Gather": (call.GATHER, EVEN), "Gatherv": (call.GATHER, VECTOR),
-    "Scatter": (call.SCATTER, EVEN), "Scatterv": (call.SCATTER, VECTOR),
-    "Alltoall": (call.ALL_TO_ALL, EVEN), "Alltoallv": (call.ALL_TO_ALL, VECTOR), "Alltoallw": (call.ALL_TO_ALL, TYPED),
+    "Allreduce": Collective.ALL_REDUCE, "Reduce": Collective.REDUCE,
+    "Scan": Collective.SCAN, "Exscan": Collective.EXCLUSIVE_SCAN,
+    "Reduce_scatter_block": Collective.REDUCE_SCATTER, "Reduce_scatter": Collective.REDUCE_SCATTER,
+    "Bcast": Collective.BROADCAST, "Barrier": Collective.BARRIER,
+    "Allgather": Collective.ALL_GATHER, "Allgatherv": Collective.ALL_GATHER,
+    "Gather": Collective.GATHER, "Gatherv": Collective.GATHER,
+    "Scatter": Collective.SCATTER, "Scatterv": Collective.SCATTER,
+    "Alltoall": Collective.ALL_TO_ALL, "Alltoallv": Collective.ALL_TO_ALL, "Alltoallw": Collective.ALL_TO_ALL,
 }  # fmt: skip
+_FIELDS = {"sendbuf": "x", "recvbuf": "out", "buf": "out", "op": "op", "root": "root", "recvcounts": "counts"}
 _NEIGHBOURS = [f"Neighbor_{name}" for name in ("allgather", "allgatherv", "alltoall", "alltoallv", "alltoallw")]
 _OBJECTS = ["bcast", "gather", "scatter", "allgather", "alltoall", "reduce", "allreduce", "scan", "exscan"]
-_NO_BUFFERS = -1  # as a method's kind
 _DERIVING = [
     "Clone", "Dup", "Dup_with_info", "Idup", "Idup_with_info", "Split", "Split_type", "Create", "Create_group",
     "Create_cart", "Create_graph", "Create_dist_graph", "Create_dist_graph_adjacent", "Sub",
 ]  # fmt: skip
-_ONE_REQUEST = {"Wait": dropin.WAITS_FOR_ONE, "Test": dropin.TESTS, "Get_status": dropin.TESTS}
-_MANY_REQUESTS = {"Waitall": dropin.WAITS_FOR_ALL, "Waitany": dropin.WAITS_FOR_SOME, "Waitsome": dropin.WAITS_FOR_SOME}
-_MANY_REQUESTS |= dict.fromkeys(["Testall", "Testany", "Testsome"], dropin.TESTS)
+_ONE_REQUEST = {"Wait": Waits.FOR_ALL, "Test": Waits.NOT_AT_ALL, "Get_status": Waits.NOT_AT_ALL}
+_MANY_REQUESTS = {"Waitall": Waits.FOR_ALL, "Waitany": Waits.FOR_SOME, "Waitsome": Waits.FOR_SOME}
+_MANY_REQUESTS |= dict.fromkeys(["Testall", "Testany", "Testsome"], Waits.NOT_AT_ALL)
+# After any of these, the program may have messages in flight while it waits in a collective.
+_POSTING = ["Isend", "Issend", "Ibsend", "Irsend", "Irecv", "Bsend", "Send_init", "Ssend_init", "Recv_init"]
+_POSTING += ["isend", "issend", "ibsend", "irecv", "bsend"]
 
 _installing = threading.Lock()
 _failures: list[BaseException] = []
@@ -54,15 +56,14 @@ def _definer(name: str) -> type:
     return next(kind for kind in (MPI.Comm, MPI.Intracomm, MPI.Topocomm, MPI.Cartcomm) if name in vars(kind))
 
 
-def _buffer_place(parameter: str) -> int | None:
-    name = "recvbuf" if parameter == "buf" else parameter
-    return PARAMETERS.index(name) if name in PARAMETERS else None
+def _replace(name: str, entry: str, kind: Collective, field_of: Callable[[str], str | None], **details: Any) -> None:
+    owner, variant = _definer(name), forever(pack(Variant, tally_row=tallies.number_of(name), **details))
+    fields = {"details": address_in_python(variant), "make_error": partial(complaints.wrong_argument, name)}
+    _put(owner, name, compiled_method(owner, vars(owner)[name], entry, kind, field_of, **fields))
 
 
-def _replace(name: str, entry: str, kind: int, place_of: Callable[[str], int | None], **fields: int) -> None:
-    owner = _definer(name)
-    number = tallies.number_of(name)
-    _put(owner, name, compiled_method(owner, vars(owner)[name], entry, kind, place_of, number=number, **fields))
+def _replace_buffered(name: str, kind: Collective, **details: Any) -> None:
+    _replace(name, "buffer_method", kind, _FIELDS.get, **{"has_buffers": True} | details)
 
 
 def _with_counts(comm: MPI.Intracomm, sendbuf: Any, recvbuf: Any, recvcounts: None = None, op: Any = MPI.SUM) -> None:
@@ -73,28 +74,48 @@ def _with_counts(comm: MPI.Intracomm, sendbuf: Any, recvbuf: Any, recvcounts: No
 
 
 def _replace_collectives() -> None:
-    for name, (kind, shape) in _BUFFERED.items():
-        _replace(name, "buffer_method", kind, _buffer_place, variant=shape, helper=forever(_with_counts))
-        _replace(f"I{name.lower()}", "buffer_method", kind, _buffer_place, variant=shape | NONBLOCKING)
-        _replace(f"{name}_init", "buffer_method", kind, _buffer_place, reason=dropin.PERSISTENT)
-    _replace("barrier", "buffer_method", call.BARRIER, _buffer_place)  # in MPI it matches `Barrier`
+    for name, kind in _BUFFERED.items():
+        is_vector = name.endswith("v") or name == "Reduce_scatter"
+        blocks = Blocks.VECTOR if is_vector else Blocks.TYPED if name.endswith("w") else Blocks.EVEN
+        _replace_buffered(name, kind, blocks=blocks, helper=_with_counts)
+        _replace_buffered(f"I{name.lower()}", kind, blocks=blocks, is_nonblocking=True)
+        _replace_buffered(f"{name}_init", kind, route=Route.PERSISTENT)
+    _replace_buffered("barrier", Collective.BARRIER)  # in MPI it matches `Barrier`
     for name in _NEIGHBOURS:
         for form in (name, f"I{name.lower()}", f"{name}_init"):
-            _replace(form, "buffer_method", call.ALL_TO_ALL, _buffer_place, reason=dropin.NEIGHBOURHOOD)
+            _replace_buffered(form, Collective.ALL_TO_ALL, route=Route.NEIGHBOURHOOD)
     for name in ("neighbor_allgather", "neighbor_alltoall"):
-        _replace(name, "buffer_method", _NO_BUFFERS, _buffer_place, reason=dropin.NEIGHBOURHOOD)
-    for name in _OBJECTS:
-        places = count()
-        helper = forever(getattr(objects, name))
-        _replace(name, "object_method", _NO_BUFFERS, lambda _, places=places: next(places), helper=helper)  # type: ignore[misc]
+        _replace_buffered(name, Collective.ALL_TO_ALL, route=Route.NEIGHBOURHOOD, has_buffers=False)
+    for name in _OBJECTS:  # their arguments are only matched with their signatures, so any fields will do
+        any_field = partial(next, iter(Arguments.c_fields))
+        _replace(name, "object_method", Collective.ALL_GATHER, any_field, helper=getattr(objects, name))
 
 
 def _replace_requests() -> None:
-    for name, kind in (_ONE_REQUEST | _MANY_REQUESTS).items():
+    for name, waits in (_ONE_REQUEST | _MANY_REQUESTS).items():
+        details = address_in_python(forever(RequestVariant(waits, name in _MANY_REQUESTS)))
         for spelling in (name, name.lower()):
             original = getattr(MPI.Request, spelling)
-            method = compiled_method(MPI.Request, original, "request_method", kind, variant=name in _MANY_REQUESTS)
-            _put(MPI.Request, spelling, method)
+            _put(MPI.Request, spelling, compiled_method(MPI.Request, original, "request_method", details=details))
+
+
+def _watch_for_messages() -> None:
+    """The first use of any of these methods puts all of mpi4py's own back."""
+    originals = {name: vars(MPI.Comm)[name] for name in _POSTING}
+
+    def noting(method: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(method)
+        def post(self: MPI.Comm, /, *arguments: Any, **keywords: Any) -> Any:
+            if originals:
+                engines.note_traffic("messages")
+            while originals:
+                _put(MPI.Comm, *originals.popitem())
+            return method(self, *arguments, **keywords)
+
+        return post
+
+    for name, method in originals.items():
+        _put(MPI.Comm, name, noting(method))
 
 
 def _deriving(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -104,7 +125,7 @@ def _deriving(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def derive(self: MPI.Comm, /, *arguments: Any, **keywords: Any) -> Any:
         made = method(self, *arguments, **keywords)
-        members.adopt(self, made if is_ready else made[0], is_ready, is_twin)
+        comms.adopt(self, made if is_ready else made[0], is_ready, is_twin)
         return made
 
     return derive
@@ -113,7 +134,7 @@ def _deriving(method: Callable[..., Any]) -> Callable[..., Any]:
 def _opening(method: Any) -> Any:
     @wraps(method.__func__)
     def open_window(kind: type, /, *arguments: Any, **keywords: Any) -> Any:
-        engines.note_window()
+        engines.note_traffic("windows")
         return method.__func__(kind, *arguments, **keywords)
 
     return classmethod(open_window)
@@ -129,8 +150,8 @@ def _noting_pickler(initialise: Callable[..., None]) -> Callable[..., None]:
 
 
 def _lines(comm: MPI.Comm) -> list[tallies.Line]:
-    lineage = members.lineage_of(comm)
-    return [line for family in (lineage.families.values() if lineage else ()) for line in family.tallies.lines()]
+    scope = comms.scope_of(comm)
+    return [line for rank_set in (scope.rank_sets.values() if scope else ()) for line in rank_set.tallies.lines()]
 
 
 def stats(self: MPI.Comm) -> dict[str, dict[str, int]]:
@@ -143,46 +164,42 @@ def summary(self: MPI.Comm) -> str:
     return tallies.summary(_lines(self))
 
 
-def _note_failure(request: int, error: BaseException) -> None:
+def _note_failure(error: BaseException) -> None:
     """A request has no place for an exception, so the next method that waits or tests raises it."""
     _failures.append(error)
-    members.record.failures = len(_failures)
+    comms.record.has_failures = True
 
 
 def _raise_failure() -> NoReturn:
-    error, members.record.failures = _failures[0], 0
+    error, comms.record.has_failures = _failures[0], False
     _failures.clear()
     raise error
 
 
 def _fill_record() -> None:
-    record = members.record
-    known = {
-        "datatypes_by_key": datatypes.by_key, "in_place": MPI.IN_PLACE, "bottom": MPI.BOTTOM, "byte": MPI.BYTE,
-        "datatype_type": MPI.Datatype, "op_type": MPI.Op, "request_type": MPI.Request,
-        "enrol": members.enrol, "set_up": members.Served.set_up, "learn_datatype": datatypes.learn,
-        "find_memory": buffers.find_memory, "size_of": buffers.size_of, "refuse_root": complaints.refuse_root,
-        "note_failure": _note_failure, "raise_failure": _raise_failure,
-        "is_local_error": complaints.is_local_error, "use_mpi": objects.USE_MPI,
-    }  # fmt: skip
-    for name, value in known.items():
-        setattr(record, name, forever(value))
-    forever((members.index, datatypes.by_handle, datatypes.by_dtype, datatypes.operations, datatypes.by_format))
-    record.members, record.datatypes = members.index.address, datatypes.by_handle.address
-    record.datatypes_by_dtype, record.operations = datatypes.by_dtype.address, datatypes.operations.address
-    record.datatypes_by_format = ctypes.addressof(datatypes.by_format)
-    (record.handle_offset,) = {MPI._addressof(x) - id(x) for x in (MPI.COMM_NULL, MPI.BYTE, MPI.SUM, MPI.REQUEST_NULL)}
-    record.handle_mask, record.succeed = datatypes.HANDLE_MASK, address_of("succeed")
-    record.start_request = mpi.function_address("MPI_Grequest_start")
-    record.complete_request = mpi.function_address("MPI_Grequest_complete")
+    (offset,) = {MPI._addressof(each) - id(each) for each in (MPI.COMM_NULL, MPI.BYTE, MPI.SUM, MPI.REQUEST_NULL)}
+    fill_forever(
+        comms.record,
+        mpi=datatypes.library(), handle_offset=offset, comms=forever(comms.index).buckets,
+        predefined=forever(datatypes.predefined).buckets, operations=forever(datatypes.operations).buckets,
+        datatypes_by_dtype=forever(datatypes.by_dtype).buckets, datatypes_by_code=datatypes.by_code,
+        in_place=MPI.IN_PLACE, bottom=MPI.BOTTOM, byte=MPI.BYTE, use_mpi=objects.USE_MPI,
+        datatype_type=MPI.Datatype, op_type=MPI.Op, request_type=MPI.Request,
+        enrol=comms.enrol, set_up=comms.Served.set_up, learn_datatype=datatypes.learn,
+        find_memory=buffers.find_memory, size_of=buffers.size_of,
+        call_error_handler=complaints.call_error_handler, is_local_error=complaints.is_local_error,
+        note_failure=_note_failure, raise_failure=_raise_failure,
+    )  # fmt: skip
 
 
 @cache
 def _install() -> None:
     collectives.install()
+    signals.install()
     _fill_record()
     _replace_collectives()
     _replace_requests()
+    _watch_for_messages()
     for name in ("Create", "Create_dynamic", "Allocate"):
         _put(MPI.Win, name, _opening(getattr(MPI.Win, name)))
     _put(MPI.Pickle, "__init__", _noting_pickler(MPI.Pickle.__init__))
@@ -193,7 +210,8 @@ def _install() -> None:
 @cache
 def _follow_derivations() -> None:
     for name in _DERIVING:
-        _put(_definer(name), name, _deriving(vars(_definer(name))[name]))
+        owner = _definer(name)
+        _put(owner, name, compiled_method(owner, _deriving(vars(owner)[name]), "uninterrupted_method"))
 
 
 def install(follows_derivations: bool) -> None:

@@ -14,8 +14,8 @@ from typing import Any
 import mpi4py
 import numpy as np
 
-from ringcoll.dropin.members import Served
-from ringcoll.kernels.layouts.call import ALL_GATHER, ALL_TO_ALL, BROADCAST, GATHER, SCATTER
+from ringcoll.dropin.comms import Served
+from ringcoll.kernels.layouts.collectives import Collective
 from ringcoll.kernels.python.callables import compiled_function
 from ringcoll.runtime.team.mpi import MPI
 
@@ -33,7 +33,8 @@ _FOLDS_IN_A_TREE = os.environ.get("MPI4PY_RC_FAST_REDUCE", str(mpi4py.rc.fast_re
 )
 
 _broadcast, _gather, _scatter, _all_gather, _all_to_all = (
-    compiled_function("exchange", kind) for kind in (BROADCAST, GATHER, SCATTER, ALL_GATHER, ALL_TO_ALL)
+    compiled_function("exchange_bytes", kind=Collective[name])
+    for name in ("BROADCAST", "GATHER", "SCATTER", "ALL_GATHER", "ALL_TO_ALL")
 )
 _pickler = MPI.pickle
 _dumps = _pickler.dumps

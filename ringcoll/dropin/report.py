@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from ringcoll.dropin import tallies
-from ringcoll.dropin.members import Lineage
+from ringcoll.dropin.comms import Scope
 from ringcoll.errors import name_ranks, notice
 from ringcoll.kernels.layouts.shared import UNUSED_TAG
-from ringcoll.runtime.team.meeting import pause
+from ringcoll.runtime.team.bootstrap import pause
 from ringcoll.runtime.team.mpi import MPI
 from ringcoll.text.units import format_size
 
@@ -18,21 +18,21 @@ FORMAT_VERSION = 1
 _TAG = UNUSED_TAG + 1
 _PATIENCE_SECONDS = 10.0  # the ranks of a coupled job's other program never report
 
-Families = list[tuple[str, tuple[int, ...], int, list[tallies.Line]]]
-Reports = dict[int, Families]
+RankSets = list[tuple[str, tuple[int, ...], int, list[tallies.Line]]]
+Reports = dict[int, RankSets]
 
 
-def _families(text: str) -> Families:
+def _rank_sets(text: str) -> RankSets:
     return [
         (name, tuple(ranks), count, [tallies.Line(*line) for line in lines])
         for name, ranks, count, lines in json.loads(text)
     ]
 
 
-def _collect(lineage: Lineage) -> Reports:
+def _collect(scope: Scope) -> Reports:
     """On rank 0, and elsewhere nothing. They travel as JSON: this late, pickle can no longer find a class."""
     world, start = MPI.COMM_WORLD, time.monotonic()
-    own = [(each.name, each.ranks, each.count, each.tallies.lines()) for each in lineage.families.values()]
+    own = [(each.name, each.ranks, each.count, each.tallies.lines()) for each in scope.rank_sets.values()]
     if world.rank:
         request = world.Isend(json.dumps(own).encode(), 0, _TAG)
         while not request.Test() and time.monotonic() - start < _PATIENCE_SECONDS:
@@ -42,7 +42,7 @@ def _collect(lineage: Lineage) -> Reports:
     while len(reports) < world.size and time.monotonic() - start < _PATIENCE_SECONDS:
         if message := world.Improbe(MPI.ANY_SOURCE, _TAG, status):
             message.Recv(text := bytearray(status.Get_count()))
-            reports[status.source], start = _families(text.decode()), time.monotonic()
+            reports[status.source], start = _rank_sets(text.decode()), time.monotonic()
         else:
             pause(start)
     return reports
@@ -52,7 +52,7 @@ def _merge(reports: Reports) -> list[dict[str, Any]]:
     """A call counts once, however many ranks made it. Bytes are all ranks' together, and time is the slowest one's."""
     made: dict[tuple[str, tuple[int, ...]], int] = {}
     lines: dict[Any, dict[tuple[str, str], list[tallies.Line]]] = defaultdict(lambda: defaultdict(list))
-    for name, ranks, count, own in (family for families in reports.values() for family in families):
+    for name, ranks, count, own in (rank_set for rank_sets in reports.values() for rank_set in rank_sets):
         made[name, ranks] = max(made.get((name, ranks), 0), count)
         for line in own:
             lines[name, ranks][line.method, line.reason].append(line)
@@ -91,9 +91,9 @@ def _text(document: dict[str, Any]) -> str:
     return "\n".join(text)
 
 
-def report(lineage: Lineage, prints: bool, path: Path | None) -> None:
+def report(scope: Scope, prints: bool, path: Path | None) -> None:
     """All ranks that run under `ringcoll.run` call this, and rank 0 speaks."""
-    if reports := _collect(lineage):
+    if reports := _collect(scope):
         communicators = _merge(reports)
         rows = [row for each in communicators for row in each["collectives"]]
         document = {

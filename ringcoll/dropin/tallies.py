@@ -1,12 +1,11 @@
 """Counts of the collectives that ran on ringcoll, and of those that fell through to MPI."""
 
-import ctypes
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ringcoll.kernels.layouts.dropin import REASONS
-from ringcoll.kernels.layouts.python import Tally
+from ringcoll.kernels.dialect.records import span_of
+from ringcoll.kernels.layouts.dropin import REASONS, Tally
 
 COUNTED: list[str] = []  # the methods' names, by their number
 _SAME_CALL = {"barrier": "Barrier"}
@@ -26,13 +25,13 @@ class Tallies:
     """Compiled code adds to these."""
 
     def __init__(self) -> None:
-        self._rows = (Tally * (len(COUNTED) * len(REASONS)))()
-        self.address = ctypes.addressof(self._rows)
+        self._memory = (Tally * (len(COUNTED) * len(REASONS)))()  # type: ignore[operator]
+        self.rows = span_of(self._memory)
 
     def lines(self) -> list[Line]:
-        names = ((method, reason) for method in COUNTED for reason in REASONS)
+        names = ((method, reason) for method in COUNTED for reason in REASONS.values())
         return [
-            Line(*name, row.calls, row.size, row.time_ns / 1e9) for name, row in zip(names, self._rows) if row.calls
+            Line(*name, row.calls, row.size, row.time_ns / 1e9) for name, row in zip(names, self._memory) if row.calls
         ]
 
 

@@ -1,4 +1,4 @@
-"""Python's side of a communicator's queue of jobs, which `kernels/python/queue.py` runs."""
+"""Python's side of a communicator's queue, which `kernels/core/queue.py` runs."""
 
 import ctypes
 import threading
@@ -6,49 +6,58 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from ringcoll.kernels.layouts.state import ATTEND, DRAIN, RELEASE, WAKE, State
+from ringcoll.kernels.dialect.records import address_in_python
+from ringcoll.kernels.layouts.python import Client
 from ringcoll.kernels.python.callables import compiled_function
 
-_SEMAPHORE_WORDS = 8  # more than any sem_t
 _libc = ctypes.PyDLL(None)
 
 
 @cache
-def _command(kind: int) -> Callable[[int], Any]:
-    return compiled_function("queue_command", kind)
+def _command(name: str) -> Callable[[int], Any]:
+    return compiled_function(f"{name}_queue")
 
 
 class Background:
-    """The thread that runs asynchronous calls while nobody waits for them. It starts when it is first needed."""
+    """Asynchronous calls run on the core's progress thread. The monitor thread does what they need of Python."""
 
-    def __init__(self, state: State) -> None:
-        self._queue, self._address = state.queue, ctypes.addressof(state)
-        self._bell = (ctypes.c_int64 * _SEMAPHORE_WORDS)()
-        _libc.sem_init(self._bell, 0, 0)
-        self._queue.bell = ctypes.addressof(self._bell)
-        self._thread: threading.Thread | None = None
+    def __init__(self, client: Client) -> None:
+        self._client, self._queue, self._address = client, client.state.queue, address_in_python(client)
+        self._attention = ctypes.c_void_p(address_in_python(self._queue.attention))
+        for semaphore in (ctypes.c_void_p(address_in_python(self._queue.bell)), self._attention):
+            _libc.sem_init(semaphore, 0, 0)
+        self._monitors: list[threading.Thread] = []
 
     @property
     def pending(self) -> bool:
-        return self._queue.first != 0
+        return self._queue.completed < self._queue.posted
 
-    def start(self) -> None:
-        thread = threading.Thread(target=_command(ATTEND), args=(self._address,), name="ringcoll", daemon=True)
-        thread.start()
-        self._thread = thread
+    def start_monitor(self) -> None:
+        monitor = threading.Thread(target=self._monitor, name="ringcoll", daemon=True)
+        self._monitors.append(monitor)
+        monitor.start()
+        self._client.has_monitor = True
 
-    def wake(self) -> None:
-        _command(WAKE)(self._address)
+    def _monitor(self) -> None:
+        _command("monitor")(self._address)
+
+    def hurry(self) -> None:
+        """Have even small calls taken up at once."""
+        _command("hurry")(self._address)
 
     def drain(self) -> None:
         """Run the pending calls."""
-        _command(DRAIN)(self._address)
+        _command("drain")(self._address)
+
+    def stop_monitor(self) -> None:
+        """For good. Calls still progress, and whoever waits for one collects it."""
+        self._client.is_monitor_stopping = True
+        _libc.sem_post(self._attention)
+        for monitor in self._monitors:
+            if monitor.is_alive() and monitor is not threading.current_thread():
+                monitor.join()
 
     def stop(self) -> None:
-        """End the thread, and free the jobs' memory."""
-        self._queue.is_stopping = self._queue.has_thread = True  # so that none starts later
-        if self._thread:
-            _libc.sem_post(self._bell)
-            if self._thread is not threading.current_thread():
-                self._thread.join()
-        _command(RELEASE)(self._address)
+        """End both threads, and free the jobs' memory."""
+        self.stop_monitor()
+        _command("stop")(self._address)

@@ -7,9 +7,10 @@ from collections import Counter
 import numpy as np
 
 from ringcoll.errors import TopologyError, notice
-from ringcoll.kernels.layouts.shared import CLOCK_BYTES
+from ringcoll.kernels.layouts.shared import CLOCK_BYTES, LinkClock
 from ringcoll.kernels.layouts.state import State
 from ringcoll.kernels.layouts.table import Hold
+from ringcoll.kernels.layouts.words import Word
 from ringcoll.runtime.memory.mappings import address_of_mapping, map_shared
 from ringcoll.runtime.team.members import Team
 from ringcoll.schedule import Peer, Schedule
@@ -93,9 +94,14 @@ class Emulation:
             link = self.topology.links[number]
             message_ns = round((link.gap_seconds + link.switch_seconds) * scale * 1e9)
             for index, rate in self.topology.resources(number):
-                clock, counter = self.clocks.address + CLOCK_BYTES * index, self._bytes[index:].ctypes.data
+                clock = LinkClock.from_address(self.clocks.address + CLOCK_BYTES * index)
+                counter = Word.from_address(self._bytes[index:].ctypes.data)
                 holds.append(Hold(clock, round(share * scale / rate * 1e15), message_ns, share, counter))
         return holds, round(latency * scale * 1e9)
+
+    def time_scale(self, state: State) -> float:
+        """Of the last call."""
+        return self.clocks.scale * (state.pacing.slowdown or 1)
 
     def warn_if_behind(self, state: State) -> None:
         """Once, on rank 0, after enough time has passed to tell."""

@@ -1,26 +1,30 @@
-"""One rank's executor for one communicator: its state, its memory, and how it ends."""
+"""One rank's core for one communicator: its state, its memory, and how it ends."""
 
-import ctypes
 import sys
 import threading
 import time
 from array import array
+from typing import cast
 
 import numpy as np
 
 from ringcoll.errors import PeerFailure, RingcollError
-from ringcoll.kernels.cache import address_of
-from ringcoll.kernels.layouts.packed import blank, pack
-from ringcoll.kernels.layouts.state import BOUNCE_BYTES, State, Waiting
+from ringcoll.kernels.cache import symbol
+from ringcoll.kernels.dialect.records import blank, pack
+from ringcoll.kernels.dialect.types import Address, Borrowed
+from ringcoll.kernels.layouts.memory import BOUNCE_BYTES, Copier
+from ringcoll.kernels.layouts.python import Client
+from ringcoll.kernels.layouts.shared import Control
+from ringcoll.kernels.layouts.state import State, Thread, Waiting
 from ringcoll.kernels.operations import COPY_KERNEL
 from ringcoll.runtime.background import Background
 from ringcoll.runtime.failure import lifetime
 from ringcoll.runtime.failure.watch import Watch
 from ringcoll.runtime.memory.heap import Heap
 from ringcoll.runtime.memory.host import HostMemory
-from ringcoll.runtime.plans import Prepared, prepared_at
+from ringcoll.runtime.plans import Prepared, prepared_of
 from ringcoll.runtime.signature import Signature
-from ringcoll.runtime.team.meeting import pause
+from ringcoll.runtime.team.bootstrap import pause
 from ringcoll.runtime.team.members import Team
 
 _SPINS = 2000  # about 50 us: longer than a peer's slice takes, and short if the peer has lost its core
@@ -29,24 +33,32 @@ _THROTTLED_YIELD_NS = 100_000  # under a quota, yielding spends the time that th
 _POLL_NS = 200_000  # how long a wait on shared memory goes before it lets MPI progress, for each rank of a core
 _ARRAYS_SHARE = 0.5  # of the cache; staging and the rest of the program take the remainder
 
-_wreckage: list[object] = []  # memory that a wire may still use, for messages that never completed
+_wreckage: list[object] = []  # memory that a transport may still use, for messages that never completed
 
 
 class Engine:
-    """Collective. Closing it closes the team's meeting."""
+    """Collective. Closing it closes the team's bootstrap."""
 
     def __init__(self, team: Team, shared: bool, trace: str) -> None:
         self.team, self.memory = team, HostMemory(team, shared)
         peers = sorted(set(range(team.size)) - set(self.memory.ranks))
-        self._remote, self._wire = bool(peers), team.meeting.open_wire(peers, team.timeout)
+        self._remote, self._transport = bool(peers), team.bootstrap.open_transport(peers, team.timeout)
         self._refusal = ""
         self._heap: Heap | None = None
         self._last: Signature | None = None
-        self._stranded: Prepared | None = None
         self.state = self._initial_state()
-        self.bytes_to = (ctypes.c_int64 * team.size).from_address(self.state.bytes_to)
-        self.watch = Watch(team, self.memory, self._wire, self.state)
-        self.background = Background(self.state)
+        self.watch = Watch(team, self.memory, self._transport, self.state)
+        self.client = pack(Client, state=self.state)
+        self.background = Background(self.client)
+        self._hooks = {
+            "look": self.watch.look,  # into a call that has stalled
+            "fail": self.watch.fail,
+            "start_monitor": self.background.start_monitor,
+        }
+        for name, hook in self._hooks.items():
+            setattr(self.client, name, hook)
+        # The engine lends itself, as a cycle would delay the freeing of its memory.
+        self.client.engine = cast(Borrowed, self)
         self.trace = None
         if trace:
             from ringcoll.runtime.trace import Trace
@@ -57,31 +69,36 @@ class Engine:
     def _initial_state(self) -> State:
         team, memory = self.team, self.memory
         crowded, own = team.crowding[team.rank] > 1, team.members[team.rank]
+        pids = array("q", [member.pid for member in team.members]).tobytes()
         return pack(
             State,
             rank=team.rank,
             size=team.size,
             chain=team.token,
             memory=memory.address,
-            desk=memory.address + memory.desk_offset(team.rank),
-            desks=memory.address + memory.desk_offset(memory.ranks[0]),
-            desk_count=len(memory.ranks),
-            bytes_to=blank(ctypes.c_int64, team.size),
-            pids=array("q", [member.pid for member in team.members]).tobytes(),
-            bounce=bytes(BOUNCE_BYTES),
-            copy=address_of(COPY_KERNEL),
+            alarm=memory.alarm,
+            control=Control.from_address(memory.address + memory.control_offset(team.rank)),
+            controls=memory.address + memory.control_offset(memory.ranks[0]),
+            host_ranks=len(memory.ranks),
+            bytes_to=blank(int, team.size),
+            copier=pack(Copier, kernel=symbol(COPY_KERNEL), bounce=bytes(BOUNCE_BYTES), pids=pids),
             cold_bytes=int(min(team.cache_bytes() * _ARRAYS_SHARE, sys.maxsize // 2)),
             waiting=Waiting(
                 spins=0 if crowded else _SPINS // 10 if self._remote else _SPINS,
                 yield_ns=_THROTTLED_YIELD_NS if crowded and own.quota.cores < len(own.cpus) else _YIELD_NS,
                 poll_ns=int(_POLL_NS * max(team.crowding[team.rank], 1)),
             ),
-            mpi=self._wire.link,
+            transport=self._transport.table,
         )
 
     @property
     def is_closed(self) -> bool:
         return bool(self._refusal)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether no posted job is left."""
+        return not (self.client.caller or self.client.first_detached)
 
     def check_usable(self) -> None:
         if self._refusal:
@@ -92,24 +109,15 @@ class Engine:
             cause = f"{type(failure).__name__}: {failure}" if failure else "an interruption"
             raise kind(f"this communicator cannot be used after its earlier failure, {cause}")
 
-    def fail(self, error: BaseException) -> None:
-        self._stranded = prepared_at(self.state.plan)
-        self.watch.fail(error)
-        self.record_call(error)
-
-    def record_call(self, error: BaseException | None = None) -> None:
-        if self.trace and (plan := prepared_at(self.state.plan)):
-            self.trace.add_call(self.watch.reports.own_signature(self.state.number), plan.table, error)
-
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """Collective the first time, when it maps the heap."""
         if self._heap is None:
             self._heap = Heap(self.team, self.memory.ranks)
-            self.state.heap, self.state.heap_bytes = self._heap.address, self._heap.size
+            self.state.heap, self.state.heap_bytes = Address(self._heap.address), self._heap.size
         return self._heap.empty(shape, dtype)
 
     def last_signature(self) -> Signature | None:
-        """A census that checked a call's counts does not count."""
+        """The all-gather that checked a call's counts does not count."""
         for number in range(max(self.state.number - 1, 1), 0 if self._refusal else self.state.number + 1):
             if (signature := self.watch.reports.own_signature(number)).collective != "counts":
                 self._last = signature
@@ -117,15 +125,14 @@ class Engine:
 
     def _settle(self, reason: str, advice: str, raised: bool = False) -> None:
         """Let pending asynchronous calls finish, or after an exception, make them fail."""
-        if self.state.queue.caller:
+        if self.client.caller:
             raise RingcollError(f"another thread is in a call on this communicator{advice}")
-        if self.background.pending:
-            if raised:
-                self.watch.end(max(self.state.number, 1), PeerFailure, reason)
-            self.background.drain()
+        if raised and self.background.pending:
+            self.watch.end(max(self.state.number, 1), PeerFailure, reason)
+        self.background.drain()
 
     def withdraw(self, reason: str) -> None:
-        """Release the ranks that are still waiting for this one, but keep the meeting."""
+        """Release the ranks that are still waiting for this one, but keep the bootstrap."""
         if self._refusal:
             raise RingcollError(self._refusal)
         self._settle(reason, "")
@@ -151,43 +158,44 @@ class Engine:
         finally:
             self.watch.end(state.number + 1 - failed, PeerFailure, reason)
             if self.trace:
-                self.trace.write()
-            self._release(self._stranded if self._remote else None)
+                self.trace.write(self.watch.failure, self.watch.failed_ns)
+            self._release(prepared_of(state.plan) if self._remote and failed else None)
 
     def _release(self, stranded: Prepared | None) -> None:
         """`stranded` failed with messages out. They may still arrive, so their memory is kept."""
         if stranded:
             _wreckage.append((self.memory, stranded))
-            self._wire.abandon(request for request in stranded.receives() if request.pending)
+            self._transport.abandon(request for request in stranded.receives() if request.is_pending)
         else:
             self.memory.close()
         self._heap = None  # arrays that are still in use keep it
-        self.team.meeting.close()
+        self.team.bootstrap.close()
         lifetime.unregister(self, self.watch.reports.mail if self._remote and not stranded else None)
 
     def abort(self) -> None:
         """Make the calls that are under way fail, here and on the other ranks, and close. Any thread may call it."""
         state = self.state
-        if not self._refusal and state.queue.first:
+        if not self._refusal and self.background.pending:
             self.watch.end(max(state.number, 1), PeerFailure, "aborted")
         start = time.monotonic()
-        while state.queue.caller not in (0, threading.get_ident()):
+        while self.client.caller not in (0, threading.get_ident()):
             pause(start)
-        state.left_early = 0
+        state.left_early = False
         self.close("aborted")
 
     def limit_next_call(self, seconds: float) -> None:
         """Give the next call a timeout of its own."""
         queue, limits = self.state.queue, self.watch.limits
-        self.watch.limits = {ticket: limit for ticket, limit in limits.items() if ticket > queue.retired}
-        self.watch.limits[queue.submitted + 1] = seconds
+        self.watch.limits = {ticket: limit for ticket, limit in limits.items() if ticket > queue.completed}
+        self.watch.limits[queue.posted + 1] = seconds
 
     def quiesce(self) -> None:
-        """End the background thread, which could not run while the interpreter shuts down. Calls still work."""
-        if not self.state.queue.caller:
-            self.background.stop()
+        """End the monitor thread, which could not run while the interpreter shuts down. Calls still work."""
+        if not self.client.caller:
+            self.background.stop_monitor()
 
     def disown(self) -> None:
         """In a forked child, which must not touch what its parent shares with other ranks."""
-        self.state.ended, self.state.queue.worker = 1, 0
+        queue = self.state.queue  # whose threads are not in the child, and may have left their locks held
+        self.state.ended, queue.thread, queue.lock.value, queue.runner.value = 1, Thread.GONE, 0, 0
         self._refusal = "this communicator belongs to the parent of this forked process"

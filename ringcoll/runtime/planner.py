@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import lru_cache
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,15 +11,18 @@ import numpy as np
 from ringcoll.algorithms.catalogue import Choice, applicable
 from ringcoll.compiler.table import MAX_FRAMES, Heading
 from ringcoll.errors import ScheduleError
-from ringcoll.kernels.layouts.call import CALLS, COUNTS, ENDLESS, KNOWN, RAGGED, Call, Element
+from ringcoll.kernels.dialect.records import address_in_python, python_object
+from ringcoll.kernels.layouts.call import ENDLESS, Lengths
+from ringcoll.kernels.layouts.collectives import Collective
 from ringcoll.kernels.layouts.index import Index
-from ringcoll.kernels.layouts.plan import Outflow
+from ringcoll.kernels.layouts.memory import StorePolicy
+from ringcoll.kernels.layouts.plan import Plan
+from ringcoll.kernels.layouts.python import Query
 from ringcoll.kernels.layouts.shared import CONTROL_TAG
 from ringcoll.kernels.operations import ALL_OPERATIONS, HALVES
-from ringcoll.kernels.python.callables import object_at
 from ringcoll.runtime.engine import Engine
-from ringcoll.runtime.folds import fold_fields, identity_of
-from ringcoll.runtime.plans import Fields, Prepared, StreamPlan, TablePlan
+from ringcoll.runtime.plans import ExchangePlan, Fields, Prepared, TablePlan, prepared_of
+from ringcoll.runtime.reductions import reduction_for
 from ringcoll.runtime.signature import WITH_COUNTS, Signature, type_label
 from ringcoll.runtime.tables import Place, Recipe, schedule_of, table_for
 from ringcoll.schedule import Schedule
@@ -53,45 +57,68 @@ class Planner:
             topology = replace(topology, ring=tuple(range(topology.size)))
         self._place = Place(topology, engine.memory.hosts, engine.team.rank)
         self._own_tables = lru_cache(_TABLES)(_checked_table)  # of users' schedules, and on emulated links
-        self._plans = Index()
-        engine.state.plans = self._plans.address
+        self._plans, self._retired = Index(), list[Index]()
+        self._numbers: dict[Any, int] = {"auto": 0}
+        self._next_number = count(1).__next__
+        # The client only borrows these. Or else an algorithm that refers to its communicator would keep that open.
+        self._hooks = {
+            "algorithms": self._numbers,
+            "plan": self.plan,
+            "number_algorithm": self._number,
+            "name_plan": _name,
+        }
+        for name, hook in self._hooks.items():
+            setattr(engine.client, name, hook)
+        engine.client.plans = self._plans.buckets
 
     def forget(self) -> None:
-        """Choose anew from the next call on."""
-        self._plans.hide()
+        """Choose anew from the next call on. The old plans stay a while, as a job may be about to post one."""
+        plans = Index()
+        self._retired = [*([] if self._engine.is_idle else self._retired), self._plans, plans]
+        self._plans, self._engine.client.plans = plans, plans.buckets
+        self._numbers.clear()
 
     def clear(self) -> None:
-        self._plans.clear()
+        """When the engine has closed."""
+        self._plans, self._retired = Index(), []
+        self._engine.client.plans = self._plans.buckets
+        self._numbers.clear()
         self._own_tables.cache_clear()
 
-    def plan(self, address: int) -> int:
-        """For the call at this address, whose `plan` holds the key by which it looks. Returns the plan's address."""
-        call = Call.from_address(address)
-        if len(self._plans) >= _PLANS and not self._engine.state.queue.first:
-            self._plans.clear()
-        given = object_at(call.algorithm) if call.algorithm else "auto"
-        if not (isinstance(given, str | Schedule | Repertoire | Decision) or callable(given)):
-            raise TypeError(f"algorithm must be a name, a function or a loaded schedule, not {given!r}")
-        name, algorithm = CALLS[call.name], given
-        collective = CALLS[call.kind] if CALLS[call.kind] in COLLECTIVES else "all_reduce"
-        if given == "auto" and self._preferred != "auto" and name in COLLECTIVES:
-            algorithm = self._preferred if self._preferred in applicable(name, self._selector.topology) else given
-        prepared = (self._ragged if call.lengths == RAGGED else self._known)(call, collective, algorithm)
-        return self._plans.add(prepared.record, prepared, given)
+    def _number(self, algorithm: Any) -> int:
+        if not (isinstance(algorithm, str | Schedule | Repertoire | Decision) or callable(algorithm)):
+            raise TypeError(f"algorithm must be a name, a function or a loaded schedule, not {algorithm!r}")
+        return self._numbers.setdefault(algorithm, 0 if algorithm == "auto" else self._next_number())
+
+    def plan(self, address: int, key: int, given: Any) -> int:
+        """For the `Query` at this address, which compiled code looks up by this key. Returns the plan's address."""
+        query = Query.from_address(address)
+        if len(self._plans) >= _PLANS:
+            self.forget()
+        name, algorithm = query.name.label, "auto" if given is None else given
+        collective = query.kind.label if query.kind.label in COLLECTIVES else "all_reduce"
+        if query.is_direct:
+            algorithm = "direct"
+        elif algorithm == "auto" and self._preferred != "auto" and name in COLLECTIVES:
+            algorithm = self._preferred if self._preferred in applicable(name, self._selector.topology) else "auto"
+        prepared = (self._ragged if query.lengths == Lengths.RAGGED else self._known)(query, collective, algorithm)
+        self._plans.add(key, prepared.record, prepared)
+        if self._engine.trace:
+            self._engine.trace.keep(prepared)
+        return address_in_python(prepared.record)
 
     def _table(self, recipe: Recipe) -> Any:
         return (_shared_tables if recipe.is_shared else self._own_tables)(self._place, recipe)
 
-    def _common(self, call: Call, collective: str, sizes: range, signals: bool) -> Fields:
+    def _common(self, query: Query, collective: str, sizes: range, signals: bool) -> Fields:
         team = self._engine.team
-        hears = COLLECTIVES[collective].hears_everyone(Spot(team.rank, team.rank, call.root), team.size)
+        hears = COLLECTIVES[collective].hears_everyone(Spot(team.rank, team.rank, query.root), team.size)
         return {
-            "key": call.plan,
             "first_bytes": sizes.start,
             "last_bytes": sizes.stop - 1,
-            "leaves_early": not (hears or (signals and collective == "broadcast" and team.rank != call.root)),
+            "leaves_early": not (hears or (signals and collective == "broadcast" and team.rank != query.root)),
             "lending_bytes": rules.LENDING_BYTES,
-            "outflow": Outflow(rules.STREAMING_GAIN),
+            "stores": StorePolicy(rules.NON_TEMPORAL_GAIN),
         }
 
     def _pulling_bytes(self, schedule: Heading) -> int:
@@ -99,77 +126,91 @@ class Planner:
         may_pull = self._engine.team.can_pull and schedule.name == "direct" and not self._emulation
         return rules.pulling_bytes(schedule.collective, self._selector.shape) if may_pull else ENDLESS
 
-    def _ragged(self, call: Call, collective: str, algorithm: Choice | Decision) -> Prepared:
-        """A stream where the schedule allows one. Otherwise the ranks will take a census and ask again."""
+    def _ragged(self, query: Query, collective: str, algorithm: Choice | Decision) -> Prepared:
+        """A direct exchange where the schedule allows one. Otherwise the ranks must first share their counts."""
         shape, table = self._selector.shape, None
         if algorithm == "auto" and self._selector.topology.kind == "host":
             fans_out = collective in ("all_gather", "broadcast") and shape.hosts > 1 and shape.ranks > 2
             algorithm = "auto" if fans_out else "direct"  # a network should not carry one block many times
         if algorithm != "auto" and not isinstance(algorithm, Repertoire):
             choice = algorithm.algorithm if isinstance(algorithm, Decision) else algorithm
-            table = self._table(Recipe(choice, collective, call.root, direct=True))
-        fields = self._common(call, collective, range(ENDLESS), signals=False)
+            table = self._table(Recipe(choice, collective, query.root, direct=True))
+        fields = self._common(query, collective, range(ENDLESS), signals=False)
         if table is None or self._emulation:
-            return Prepared(_signature(call, "", 0), **fields)
+            return self._relayed(query, collective, algorithm, fields)
         fields["most_slice_bytes"] = rules.ring_bytes(shape)
         fields["pulling_bytes"] = self._pulling_bytes(table.heading)
-        signature = _signature(call, table.heading.name, 0)
-        return StreamPlan(table, self._engine.team.rank, self._engine.memory, signature, fields)
+        signature = _signature(query, table.heading.name, 0)
+        return ExchangePlan(table, self._engine.team.rank, self._engine.memory, signature, fields)
 
-    def _known(self, call: Call, collective: str, algorithm: Choice | Decision) -> Prepared:
+    def _relayed(self, query: Query, collective: str, algorithm: Choice | Decision, fields: Fields) -> Prepared:
+        """An algorithm that is named runs at any size, so its plan is made now, and the call will need no Python."""
+        prepared = Prepared(_signature(query, "", 0), **fields)
+        if not (algorithm == "auto" or isinstance(algorithm, Repertoire) or self._emulation):
+            counted = Query.from_buffer_copy(query)
+            counted.lengths = Lengths.COUNTED
+            prepared.counted = self._known(counted, collective, algorithm)
+            prepared.record.counted = prepared.counted.record
+        return prepared
+
+    def _known(self, query: Query, collective: str, algorithm: Choice | Decision) -> Prepared:
         limits = range(ENDLESS)
-        if isinstance(algorithm, Repertoire) and call.name != COUNTS:
-            algorithm, limits = algorithm.pick(collective, self._engine.team.size, call.root, call.size)
-        emulation = None if call.name == COUNTS else self._emulation  # a census is no part of the emulated call
-        sizes, selector, dtype = range(ENDLESS), self._selector, _dtype_of(call)
-        reduces = COLLECTIVES[collective].reduces and CALLS[call.name] in COLLECTIVES  # a barrier has no bits
+        if isinstance(algorithm, Repertoire) and query.name != Collective.COUNTS:
+            algorithm, limits = algorithm.pick(collective, self._engine.team.size, query.root, query.size)
+        emulation = None if query.name == Collective.COUNTS else self._emulation  # it is no part of the fabric
+        sizes, selector, dtype = range(ENDLESS), self._selector, _dtype_of(query)
+        reduces = COLLECTIVES[collective].reduces and query.name.label in COLLECTIVES  # a barrier has no bits
         in_rank_order = selector.reproducible and reduces and not COLLECTIVES[collective].prefix
         in_rank_order &= algorithm != "auto" or dtype.kind not in "biu"  # integers are the same in any order
-        widens, signals = dtype.name in HALVES and COLLECTIVES[collective].reduces, not call.runs_ahead
-        if call.name == COUNTS:
-            algorithm, sizes = rules.rung(rules.ladder_for(collective, selector.shape), call.size)
+        widens, signals = dtype.name in HALVES and COLLECTIVES[collective].reduces, not query.runs_ahead
+        if query.name == Collective.COUNTS:
+            algorithm, sizes = rules.rung(rules.ladder_for(collective, selector.shape), query.size)
         elif algorithm == "auto" and in_rank_order:
-            algorithm, sizes = rules.rung(rules.ladder_in_rank_order(collective, selector.shape), call.size)
-        elif algorithm == "auto" and emulation and call.size and selector.topology.kind != "host":
-            algorithm = selector.fastest(collective, call.size, call.root, widens)
+            algorithm, sizes = rules.rung(rules.ladder_in_rank_order(collective, selector.shape), query.size)
+        elif algorithm == "auto" and emulation and query.size and selector.topology.kind != "host":
+            algorithm = selector.fastest(collective, query.size, query.root, widens)
         elif algorithm == "auto":
-            algorithm, sizes = selector.choose(collective, call.size, call.root, bool(self._engine.state.heap))
+            algorithm, sizes = selector.choose(collective, query.size, query.root, bool(self._engine.state.heap))
         choice, chunks, slice_bytes = algorithm if isinstance(algorithm, Decision) else (algorithm, None, None)
         crossing = emulation.crossing if emulation else None
         in_rounds = selector.shape.has_many_cores
-        recipe = Recipe(choice, collective, call.root, chunks, widens, signals, in_rounds, in_rank_order, crossing)
+        recipe = Recipe(choice, collective, query.root, chunks, widens, signals, in_rounds, in_rank_order, crossing)
         table = self._table(recipe)
         if emulation:
-            schedule, sizes = _schedules(self._place, recipe), range(call.size, call.size + 1)
-            slicing = selector.paced_slicing(schedule, call.size, widens)
+            schedule, sizes = _schedules(self._place, recipe), range(query.size, query.size + 1)
+            slicing = selector.paced_slicing(schedule, query.size, widens)
         else:
             slicing = selector.slicing(collective, table.heading.name, slice_bytes)
         sizes = range(max(sizes.start, limits.start), min(sizes.stop, limits.stop))
-        fields = self._common(call, collective, sizes, signals) | self._folding(call, collective, dtype)
+        fields = self._common(query, collective, sizes, signals) | self._elements(query, collective, dtype)
         fields["pulling_bytes"] = self._pulling_bytes(table.heading)
         if emulation:
             fields["lending_bytes"] = ENDLESS
             lanes = max(len({step.lane for step in steps}) for steps in schedule.programs)
             fields["pace_bytes"] = emulation.pace_bytes(table.mean_message, lanes) if slicing.window > 1 else 0
-        signature = _signature(call, table.heading.name, table.heading.fingerprint)
+        signature = _signature(query, table.heading.name, table.heading.fingerprint)
         return TablePlan(table, slicing, self._engine.memory, signature, fields)
 
-    def _folding(self, call: Call, collective: str, dtype: np.dtype) -> Fields:
+    def _elements(self, query: Query, collective: str, dtype: np.dtype) -> Fields:
         if not COLLECTIVES[collective].reduces:
             return {"item_bytes": math.gcd(dtype.itemsize, _WIDEST_UNIT_BYTES)}
-        team, operation = self._engine.team, ALL_OPERATIONS[call.operation]
-        folded = {"scan": team.rank + 1, "exclusive_scan": team.rank}.get(collective, team.size)
-        identity = {} if folded else {"identity": identity_of(dtype, operation)}
-        return {"item_bytes": dtype.itemsize, "divisor": folded, **identity, **fold_fields(dtype, operation)}
+        team, operation = self._engine.team, ALL_OPERATIONS[query.operation]
+        ranks = {"scan": team.rank + 1, "exclusive_scan": team.rank}.get(collective, team.size)
+        return {"item_bytes": dtype.itemsize, "reduction": reduction_for(dtype, operation, ranks)}
 
 
-def _dtype_of(call: Call) -> np.dtype:
-    return object_at(Element.from_address(call.element).dtype)
+def _name(address: int) -> str:
+    plan = prepared_of(Plan.from_address(address))
+    return plan.signature.algorithm if plan else "the schedule"
 
 
-def _signature(call: Call, algorithm: str, fingerprint: int) -> Signature:
-    """The executor adds what depends on the lengths."""
-    name = CALLS[call.name]
-    name += WITH_COUNTS if call.lengths != KNOWN and name not in ("gather", "scatter") else ""
-    operation = ALL_OPERATIONS[call.operation]
-    return Signature(name, 0, type_label(_dtype_of(call)), operation, call.root, 0, algorithm, fingerprint)
+def _dtype_of(query: Query) -> np.dtype:
+    return python_object(query.element.dtype)
+
+
+def _signature(query: Query, algorithm: str, fingerprint: int) -> Signature:
+    """The core adds what depends on the lengths."""
+    name = query.name.label
+    name += WITH_COUNTS if query.lengths != Lengths.KNOWN and name not in ("gather", "scatter") else ""
+    operation = ALL_OPERATIONS[query.operation]
+    return Signature(name, 0, type_label(_dtype_of(query)), operation, query.root, 0, algorithm, fingerprint)

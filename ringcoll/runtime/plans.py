@@ -1,38 +1,43 @@
 """Makes the records of a plan: all that the executor needs for a kind of call, but the lengths and the arrays."""
 
-import ctypes
 import hashlib
 import weakref
 from itertools import accumulate
+from typing import Any
 
 from ringcoll.compiler.table import MAX_FRAMES, DirectTable, StepTable
-from ringcoll.kernels.layouts.packed import blank, pack, rows, rows_at, words_at
-from ringcoll.kernels.layouts.plan import Argument, Courier, Extent, Outflow, Plan, RegionRow, Request, Stream
-from ringcoll.kernels.layouts.shared import CACHE_LINE_BYTES, LINE_BYTES, Header
+from ringcoll.kernels.dialect.records import address_in_python, blank, joined, pack
+from ringcoll.kernels.layouts.memory import Argument
+from ringcoll.kernels.layouts.plan import Channel, Exchange, Extent, Plan, RegionRow
+from ringcoll.kernels.layouts.shared import LINE_BYTES, Header
 from ringcoll.kernels.layouts.state import State
-from ringcoll.kernels.layouts.table import LANE
+from ringcoll.kernels.layouts.table import Awaits
+from ringcoll.kernels.layouts.transport import Request
+from ringcoll.kernels.layouts.words import CACHE_LINE_BYTES
 from ringcoll.runtime.memory.host import LARGE, SMALL, HostMemory, split_large
 from ringcoll.runtime.signature import Signature
 from ringcoll.selection import Slicing
 
-Fields = dict[str, int | bytes | Outflow]
+Fields = dict[str, Any]
 
 _living: "weakref.WeakValueDictionary[int, Prepared]" = weakref.WeakValueDictionary()
 
 
-def prepared_at(address: int) -> "Prepared | None":
-    return _living.get(address)
+def prepared_of(plan: Plan | None) -> "Prepared | None":
+    return _living.get(address_in_python(plan)) if plan else None
 
 
 class Prepared:
-    """A plan's record, and what Python asks about a call that is running it. As it is, it only asks for a census."""
+    """A plan's record, and what Python asks about a call that is running it. As it is, it only asks for the counts."""
 
     table: StepTable | None = None
+    counted: "Prepared | None" = None  # keeps that field of its record alive
 
     def __init__(self, signature: Signature, **fields: object) -> None:
+        self.signature = signature
         digest = int.from_bytes(hashlib.blake2b(signature.pack(), digest_size=8).digest(), "little", signed=True)
-        self.record = pack(Plan, signature=signature.pack(), digest=digest, **fields)  # type: ignore[arg-type]
-        _living[ctypes.addressof(self.record)] = self
+        self.record = pack(Plan, signature=signature.pack(), digest=digest, **fields)
+        _living[address_in_python(self.record)] = self
 
     def receives(self) -> list[Request]:
         """Its MPI requests that may write to ringcoll's memory."""
@@ -56,7 +61,7 @@ class TablePlan(Prepared):
         self.table, steps, size = table, table.record, table.heading.size
         super().__init__(
             signature,
-            table=ctypes.addressof(steps),
+            table=steps,
             least_slice_bytes=slicing.rule.least_bytes,
             most_slice_bytes=slicing.rule.most_bytes,
             slice_parts=slicing.rule.parts,
@@ -65,85 +70,81 @@ class TablePlan(Prepared):
             small=memory.pool(SMALL),
             large=memory.pool(split_large(slicing.window) if slicing.lane_window else LARGE),
             stays_near=memory.spans_nodes,
-            cursors=blank(ctypes.c_int64, MAX_FRAMES * steps.lane_count),
-            arguments=blank(Argument, 2 * table.widest),  # a move on a strided array keeps a second list
-            extents=blank(Extent, steps.chunk_count * (size if steps.transposes else 1)),
-            regions=blank(RegionRow, steps.region_count),
-            offsets=blank(ctypes.c_int64, 2 * steps.chunk_count + steps.slot_count),
-            host_bytes=blank(ctypes.c_int64, steps.host_count),
+            cursors=blank(int, MAX_FRAMES * len(steps.lanes)),
+            arguments=blank(Argument, 2 * table.widest),  # a move on an array with gaps keeps a second list
+            extents=blank(Extent, len(steps.chunks) * (size if steps.transposes else 1)),
+            regions=blank(RegionRow, len(steps.region_ends)),
+            offsets=blank(int, 2 * len(steps.chunks) + len(steps.slots)),
+            host_bytes=blank(int, len(steps.hosts)),
             requests=blank(Request, MAX_FRAMES * steps.request_count),
-            times=blank(ctypes.c_int64, MAX_FRAMES * steps.step_count if slicing.lane_window else 0),
+            times=blank(int, MAX_FRAMES * len(steps.steps) if slicing.lane_window else 0),
+            fronts=blank(int, len(steps.lanes) if slicing.lane_window else 0),
             **fields,
         )
 
     def receives(self) -> list[Request]:
         steps = self.table.record
-        requests = rows_at(Request, self.record.requests, 0, MAX_FRAMES * steps.request_count)
-        return [each for index, each in enumerate(requests) if index % steps.request_count < steps.receive_count]
+        requests = self.record.requests
+        return [each for index, each in enumerate(requests) if index % steps.request_count < len(steps.receives)]
 
     def _headers(self, state: State) -> list[tuple[int, int]]:
-        pool, lanes = self.record.binding.pool, self.table.record.lane_count
+        pool, lanes = self.record.binding.pool, len(self.table.record.lanes)
         frame = state.finished & pool.frame_mask
-        regions = rows_at(RegionRow, self.record.regions, 0, self.table.record.region_count)
-        waits = self.table.current_waits(words_at(self.record.cursors + 8 * frame * lanes, lanes))
+        regions = self.record.regions
+        waits = self.table.current_waits(self.record.cursors[frame * lanes : (frame + 1) * lanes])
         start = pool.frames + frame * pool.frame_bytes
-        return [(wait.peer, start + regions[wait.index].offset) for wait in waits if wait.kind != LANE]
+        return [(wait.peer, start + regions[wait.region].offset) for wait in waits if wait.kind != Awaits.LANE]
 
 
-class StreamPlan(Prepared):
-    """A frame starts with the parcels of all the host's ranks. Those that send then share the rest equally."""
+class ExchangePlan(Prepared):
+    """A frame starts with the envelopes of all the host's ranks. Those that send then share the rest equally."""
 
     def __init__(self, table: DirectTable, rank: int, memory: HostMemory, signature: Signature, fields: Fields) -> None:
         here = set(memory.ranks)
         near = {source: [peer for peer in table.targets[source] if peer in here] for source in memory.ranks}
         near = {source: peers for source, peers in near.items() if peers}
-        sizes = [self._parcel_bytes(len(peers), table.multicast) for peers in near.values()]
+        sizes = [self._envelope_bytes(len(peers), table.multicast) for peers in near.values()]
         firsts = dict(zip(near, accumulate(sizes, initial=0)))
 
-        def courier(source: int, target: int) -> Courier:
+        def channel(source: int, target: int) -> Channel:
             peer = target if source == rank else source
             if peer not in here:
-                return Courier(peer, memory.message_buffer(peer, leaves=source == rank), remote=True)
+                return Channel(peer, buffer=memory.message_buffer(peer, leaves=source == rank))
             turn = near[source].index(target)
             if table.multicast:
-                return Courier(peer, firsts[source], readers=len(near[source]) if source == rank else turn)
-            return Courier(peer, firsts[source] + turn * LINE_BYTES, readers=source == rank)
+                return Channel(peer, firsts[source], readers=len(near[source]), reader=turn)
+            return Channel(peer, firsts[source] + turn * LINE_BYTES, readers=1)
 
         served = set(near.get(rank, ())[1:] if table.multicast else ())  # by the first one's parcel
-        sends = [courier(rank, peer) for peer in table.targets[rank] if peer not in served]
+        sends = [channel(rank, peer) for peer in table.targets[rank] if peer not in served]
         size = len(table.targets)
         sources = [peer % size for peer in range(rank - 1, rank - size, -1) if rank in table.targets[peer]]
         small, large = memory.pool(SMALL), memory.pool(LARGE)
         small = small if 2 * sum(sizes) <= small.frame_bytes else large
         turn = list(near).index(rank) if rank in near else 0
         shares = [(pool.frame_bytes - sum(sizes)) // max(len(near), 1) & -LINE_BYTES for pool in (small, large)]
-        self._stream = pack(
-            Stream,
-            sends=rows(sends),
-            send_count=len(sends),
-            receives=rows(courier(source, rank) for source in sources),
-            receive_count=len(sources),
-            mutual=table.heading.collective in ("all_to_all", "all_gather"),
+        self._exchange = pack(
+            Exchange,
+            sends=joined(sends),
+            receives=joined(channel(source, rank) for source in sources),
+            is_mutual=table.heading.collective in ("all_to_all", "all_gather"),
             small_start=sum(sizes) + turn * shares[0],
             small_bytes=shares[0],
             large_start=sum(sizes) + turn * shares[1],
             large_bytes=shares[1],
             message_bytes=memory.message_bytes,
         )
-        super().__init__(signature, stream=ctypes.addressof(self._stream), small=small, large=large, **fields)
+        super().__init__(signature, exchange=self._exchange, small=small, large=large, **fields)
         self.record.binding.slices = 1
 
     @staticmethod
-    def _parcel_bytes(readers: int, multicast: bool) -> int:
+    def _envelope_bytes(readers: int, multicast: bool) -> int:
         return -(-(CACHE_LINE_BYTES + 8 * readers) // LINE_BYTES) * LINE_BYTES if multicast else readers * LINE_BYTES
 
-    def _arriving(self) -> list[Courier]:
-        return rows_at(Courier, self._stream.receives, 0, self._stream.receive_count)
-
     def receives(self) -> list[Request]:
-        return [courier.request for courier in self._arriving()]
+        return [channel.request for channel in self._exchange.receives]
 
     def _headers(self, state: State) -> list[tuple[int, int]]:
         pool = self.record.small
         frame = pool.frames + (state.finished & pool.frame_mask) * pool.frame_bytes
-        return [(each.peer, each.parcel + (0 if each.remote else frame)) for each in self._arriving()]
+        return [(each.peer, each.buffer or frame + each.envelope_offset) for each in self._exchange.receives]

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ringcoll.kernels.layouts.call import CALLS
+from ringcoll.kernels.layouts.collectives import Collective
 from ringcoll.kernels.operations import ALL_OPERATIONS
 
 WITH_COUNTS = " with counts"
-_NAMES = (*CALLS, *(name + WITH_COUNTS for name in CALLS))
+_NAMES = [kind.label + ending for ending in ("", WITH_COUNTS) for kind in Collective]
 _TYPE_BYTES = 24
 _FORMAT = struct.Struct(f"<6q{_TYPE_BYTES}s56s")
 

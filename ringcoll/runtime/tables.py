@@ -13,7 +13,7 @@ from ringcoll.topology import Topology
 if TYPE_CHECKING:
     from ringcoll.compiler.lowering import Crossing
 
-_SOURCES = ("algorithms", "compiler", "schedule", "topology", "kernels/layouts", "kernels/graphs")
+_SOURCES = ("algorithms", "compiler", "schedule", "topology", "kernels/layouts", "kernels/dialect", "kernels/graphs")
 _PATIENCE_SECONDS, _PATIENCE_PER_PAIR = 5.0, 1e-3  # then the rank that proves has been stopped, and this one proves too
 
 

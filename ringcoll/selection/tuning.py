@@ -12,7 +12,15 @@ from ringcoll.text.textfiles import read_text
 
 FORMAT_VERSION = 1
 _MOST_BYTES = 1 << 20
-_LIMITS = {"bytes": (1, 1 << 50), "chunks": (1, 1 << 10), "slice_bytes": (1 << 12, 1 << 30)}
+# Every number but the version has a range. That also keeps out NaN and infinity, which Python's JSON reader accepts.
+_LIMITS: dict[str, tuple[float, float]] = {
+    "ranks": (1, 1 << 24),
+    "hosts": (1, 1 << 24),
+    "ranks_per_core": (1e-06, 1 << 24),
+    "bytes": (1, 1 << 50),
+    "chunks": (1, 1 << 10),
+    "slice_bytes": (1 << 12, 1 << 30),
+}
 
 
 class Row(NamedTuple):
@@ -64,6 +72,8 @@ def read_tuning(path: str) -> Tuning:
         machine, listed = _field(document, "machine", dict), _field(document, "rows", list)
         place = "machine"
         ranks, hosts = _field(machine, "ranks", int), _field(machine, "hosts", int)
+        if hosts > ranks:
+            raise ValueError(f"{ranks} ranks cannot be on {hosts} hosts")
         shape = Shape(ranks, hosts, _field(machine, "ranks_per_core", int | float))
         processor, rows = _field(machine, "processor", str).strip().lower(), []
         for number, fields in enumerate(listed, 1):
@@ -83,7 +93,7 @@ def _field(fields: Any, key: str, kind: Any) -> Any:
     if not isinstance(value, kind) or isinstance(value, bool):
         raise ValueError(f"{key!r} is missing" if value is None else f"{key!r} cannot be {json.dumps(value)[:40]}")
     if key in _LIMITS and value is not None and not _LIMITS[key][0] <= value <= _LIMITS[key][1]:
-        raise ValueError(f"{key!r} must be from {_LIMITS[key][0]} to {_LIMITS[key][1]}")
+        raise ValueError(f"{key!r} must be from {_LIMITS[key][0]} to {_LIMITS[key][1]}, not {json.dumps(value)[:40]}")
     return value
 
 

@@ -4,14 +4,14 @@ Each part of a message queues on its link and on that link's ports, and holds th
 the rate. The message arrives one latency after the last lets go. Latency holds nothing, and folding takes no time.
 """
 
-import ctypes
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from ringcoll.kernels.cache import run_on_graph
-from ringcoll.kernels.graphs.tables import NOTHING, QUEUED, Clock, Entry, Job, holding, table
+from ringcoll.kernels.dialect.records import address_in_python, pack, span_of
+from ringcoll.kernels.graphs.tables import NOTHING, Clock, Crossing, Entry, Run, table
 from ringcoll.simulate.traffic import Traffic
 from ringcoll.topology import Topology
 from ringcoll.topology.matrices import matrices_of
@@ -25,12 +25,12 @@ class Pipeline(NamedTuple):
 
 
 class Network:
-    def __init__(self, topology: Topology, crossing: int = QUEUED) -> None:
+    def __init__(self, topology: Topology, crossing: Crossing = Crossing.QUEUED) -> None:
         self._matrices = matrices = matrices_of(topology)
-        graph, free_at = ctypes.addressof(matrices.graph), np.zeros(len(matrices.byte_seconds))
-        self._clock = holding(Clock, graph=graph, crossing=crossing, free_at=free_at)
+        graph, free_at = matrices.graph, np.zeros(len(matrices.byte_seconds))
+        self._clock = pack(Clock, graph=graph, crossing=crossing, free_at=free_at)
         self._own_links = np.arange(len(topology.links))
-        self._jobs: dict[int, tuple[Job, int]] = {}  # those under way, each with the most steps that it can have due
+        self._jobs: dict[int, tuple[Run, int]] = {}  # those under way, each with the most steps that it can have due
         self._addresses, self._entries, self._most_due = np.zeros(0, np.int64), table(Entry, 0), 0
 
     @property
@@ -47,8 +47,8 @@ class Network:
         """
         events, clock = len(traffic.shares) * pipeline.slices, self._clock
         times = np.zeros(events)
-        job = holding(
-            Job,
+        job = pack(
+            Run,
             steps=traffic.steps,
             step_count=len(traffic.shares),
             followers=traffic.followers,
@@ -63,13 +63,13 @@ class Network:
             times=times,
             unfired=events,
         )
-        self._jobs[clock.job_count] = job, traffic.lane_count * pipeline.lane_window
+        self._jobs[clock.run_count] = job, traffic.lane_count * pipeline.lane_window
         self._most_due += traffic.lane_count * pipeline.lane_window
         self._entries = _with_room(self._entries, self._most_due + 1)
-        self._addresses = _with_room(self._addresses, clock.job_count + 1)
-        self._addresses[clock.job_count] = ctypes.addressof(job)
-        clock.heap.entries, clock.jobs = self._entries.ctypes.data, self._addresses.ctypes.data
-        clock.job_count, clock.now = clock.job_count + 1, time
+        self._addresses = _with_room(self._addresses, clock.run_count + 1)
+        self._addresses[clock.run_count] = address_in_python(job)
+        clock.heap.entries, clock.runs = span_of(self._entries), span_of(self._addresses)
+        clock.run_count, clock.now = clock.run_count + 1, time
         return run_on_graph("begin", clock), times
 
     def advance(self, until: float = math.inf) -> int | None:

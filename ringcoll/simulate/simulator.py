@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ringcoll.kernels.graphs.tables import ALONE, IN_ROUNDS, QUEUED
+from ringcoll.kernels.graphs.tables import Crossing
 from ringcoll.kernels.layouts.table import MOST_SLICES
 from ringcoll.schedule import Schedule
 from ringcoll.simulate.network import Network, Pipeline
@@ -64,16 +64,16 @@ class Simulator:
 
     def least_seconds(self, size_bytes: int) -> float:
         """No prediction is below the time of the busiest link or port, or that of a slice which never queues."""
-        alone = self._run(size_bytes // (MOST_SLICES if self.schedule.pipelined else 1), Pipeline(), ALONE)
+        alone = self._run(size_bytes // (MOST_SLICES if self.schedule.pipelined else 1), Pipeline(), Crossing.ALONE)
         return float(max(alone.max(initial=0), self.busy_seconds(size_bytes).max(initial=0)))
 
     def rounds(self) -> list[float]:
         """When each step fires, if every message takes one unit on its links."""
-        return self._run(0, Pipeline(), IN_ROUNDS).tolist()
+        return self._run(0, Pipeline(), Crossing.IN_ROUNDS).tolist()
 
     @cached_property
     def round_count(self) -> int:
-        return round(self._run(0, Pipeline(), IN_ROUNDS).max(initial=0))
+        return round(self._run(0, Pipeline(), Crossing.IN_ROUNDS).max(initial=0))
 
     def link_loads(self) -> list[float]:
         """What each link carries, in whole buffers."""
@@ -95,7 +95,7 @@ class Simulator:
         by_route = np.bincount(traffic.route_of, traffic.shares[traffic.senders], len(traffic.routes.latencies))
         return traffic.routes.totals(by_route, len(self.topology.links))
 
-    def _run(self, size_bytes: int, pipeline: Pipeline, crossing: int = QUEUED) -> np.ndarray:
+    def _run(self, size_bytes: int, pipeline: Pipeline, crossing: Crossing = Crossing.QUEUED) -> np.ndarray:
         if not len(self.traffic.shares):
             return np.zeros(0)
         network = Network(self.topology, crossing)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ringcoll.kernels.graphs.tables import Graph, LinkRow, holding, table
+from ringcoll.kernels.dialect.records import pack
+from ringcoll.kernels.graphs.tables import Graph, LinkRow, table
 from ringcoll.topology.graph import Topology
 
 
@@ -43,7 +44,7 @@ class Matrices:
             end_port=self._port_ends[1:],
         )
         counts = {"link_count": len(links), "device_count": self.size, "node_count": self.node_count}
-        return holding(Graph, links=links, ports=self._ports, byte_seconds=self.byte_seconds, **counts)
+        return pack(Graph, links=links, ports=self._ports, byte_seconds=self.byte_seconds, **counts)
 
     def with_ports(self, by_link: np.ndarray) -> np.ndarray:
         """What the links carry, and then what that makes each port carry."""

@@ -13,7 +13,8 @@ import numpy as np
 
 from ringcoll.errors import TopologyError
 from ringcoll.kernels.cache import run_on_graph
-from ringcoll.kernels.graphs.tables import Entry, Heap, Routing, Waypoint, holding, table
+from ringcoll.kernels.dialect.records import pack, span_of
+from ringcoll.kernels.graphs.tables import Entry, Heap, Routing, Waypoint, table
 from ringcoll.topology.graph import Path, Topology
 from ringcoll.topology.matrices import matrices_of
 
@@ -99,13 +100,12 @@ def _adjacency(topology: Topology) -> dict[str, np.ndarray]:
 def _spread(topology: Topology, sources: np.ndarray, targets: np.ndarray, paths: list[Path]) -> Routes:
     matrices, count = matrices_of(topology), len(sources)
     ends, latencies = np.zeros(count + len(paths) + 1, np.int64), np.zeros(count + len(paths))
-    entries = table(Entry, len(topology.links) + 1)
-    routing = holding(
+    routing = pack(
         Routing,
         **{name: array.copy() for name, array in _adjacency(topology).items()},
         weights=np.zeros(len(topology.links)),
         queue=np.zeros(len(topology.nodes), np.int64),
-        heap=Heap(entries.ctypes.data, 0),
+        heap=pack(Heap, entries=table(Entry, len(topology.links) + 1)),
         hop_cost=_HOP_COST / matrices.rates.max(initial=1),
         sources=sources,
         targets=targets,
@@ -116,7 +116,7 @@ def _spread(topology: Topology, sources: np.ndarray, targets: np.ndarray, paths:
     total, chosen = min(_USUAL_CROSSINGS * count, MAX_CROSSINGS), [link for path in paths for link in path]
     for _ in range(2):  # the second time, the room is known to be enough
         links, shares = np.empty(total + len(chosen), np.int32), np.empty(total + len(chosen))
-        routing.links, routing.shares, routing.room = links.ctypes.data, shares.ctypes.data, total
+        routing.links, routing.shares, routing.room = span_of(links), span_of(shares), total
         if (total := run_on_graph("spread", matrices.graph, routing)) <= routing.room or total > MAX_CROSSINGS:
             break
     if total > MAX_CROSSINGS:

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch.distributed as dist
 
-from ringcoll.torch.gloo_wire import connect
-from ringcoll.torch.store_meeting import StoreMeeting
+from ringcoll.torch.gloo_transport import connect
+from ringcoll.torch.store_bootstrap import StoreBootstrap
 
 
 class Unsupported(Exception):
@@ -18,7 +18,7 @@ class Fallback:
 
     def __init__(self, store: dist.Store, rank: int, size: int, seconds: float) -> None:
         self._store, self._place, self._seconds = store, (rank, size), seconds
-        self.meeting = StoreMeeting(dist.PrefixStore("barriers", store), rank, size, self._place)
+        self.bootstrap = StoreBootstrap(dist.PrefixStore("barriers", store), rank, size, self._place)
 
     @cached_property
     def gloo(self) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from ringcoll.errors import CollectiveTimeout, PeerFailure, RingcollError
-from ringcoll.torch.gloo_wire import ENDLESS, hang_up
+from ringcoll.torch.gloo_transport import ENDLESS, hang_up
 from ringcoll.torch.tensors import Unpack, source_of, target_of
 from ringcoll.torch.threads import run_aside
 from ringcoll.torch.work import Work, message_name

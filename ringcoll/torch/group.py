@@ -276,7 +276,7 @@ class RingcollGroup(dist.ProcessGroup):
         """Every rank that is here names all that are not. The group stays usable if they come later."""
         seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
         self._fell_through["monitored_barrier"] += 1
-        self._fallback.meeting.share(
+        self._fallback.bootstrap.share(
             None, self._engine.watch.timeout if seconds is None else seconds, "monitored_barrier"
         )
 

@@ -7,25 +7,25 @@ import torch.distributed as dist
 
 from ringcoll.api.settings import DEFAULT_TIMEOUT, read_settings
 from ringcoll.communicator import Communicator
-from ringcoll.runtime.team.meeting import Meeting
+from ringcoll.runtime.team.bootstrap import Bootstrap
 from ringcoll.torch.fallback import Fallback
 from ringcoll.torch.gloo_messages import GlooMessages
 from ringcoll.torch.group import RingcollGroup
 from ringcoll.torch.launch import meets_through_mpi, seconds_of
-from ringcoll.torch.store_meeting import StoreMeeting, fresh_store
+from ringcoll.torch.store_bootstrap import StoreBootstrap, fresh_store
 
 _CREATE_TAG = 32_749  # Open MPI sends Create_group's messages as ordinary ones, so keep clear of a program's usual tags
 
 
-def _communicator(meeting: Meeting, ranks: Sequence[int], seconds: float) -> Communicator:
+def _communicator(bootstrap: Bootstrap, ranks: Sequence[int], seconds: float) -> Communicator:
     """RINGCOLL_TOPOLOGY describes the whole job, so a part of it discovers its hosts."""
-    is_whole = list(ranks) in ([], list(range(meeting.job_size)))
-    return Communicator._among(meeting, read_settings(None if is_whole else "host", False, seconds))
+    is_whole = list(ranks) in ([], list(range(bootstrap.job_size)))
+    return Communicator._among(bootstrap, read_settings(None if is_whole else "host", False, seconds))
 
 
 def _through_mpi(options: Any, ranks: list[int], seconds: float) -> RingcollGroup:
     from ringcoll.runtime.team import mpi
-    from ringcoll.runtime.team.mpi_meeting import MpiMeeting
+    from ringcoll.runtime.team.mpi_bootstrap import MpiBootstrap
     from ringcoll.torch.mpi_messages import MpiMessages
     from ringcoll.torch.mpi_store import place_in_world
 
@@ -35,7 +35,7 @@ def _through_mpi(options: Any, ranks: list[int], seconds: float) -> RingcollGrou
     else:
         place_in_world(options.group_rank, options.group_size)
         own = mpi.duplicate(mpi.MPI.COMM_WORLD, seconds)
-    communicator = _communicator(MpiMeeting.beside(own, seconds), ranks, seconds)
+    communicator = _communicator(MpiBootstrap.beside(own, seconds), ranks, seconds)
     fallback = Fallback(
         dist.PrefixStore(str(communicator._engine.team.token), options.store), own.rank, own.size, seconds
     )
@@ -46,7 +46,7 @@ def _through_store(options: Any, ranks: list[int], seconds: float) -> RingcollGr
     place = options.group_rank, options.group_size
     job = (dist.get_rank(), dist.get_world_size()) if ranks else place
     store = fresh_store(options.store, *place, seconds)
-    communicator = _communicator(StoreMeeting(store, *place, job), ranks, seconds)
+    communicator = _communicator(StoreBootstrap(store, *place, job), ranks, seconds)
     fallback = Fallback(dist.PrefixStore("fallback", store), *place, seconds)
     return RingcollGroup(options.store, communicator, fallback, GlooMessages(fallback.gloo, seconds))
 
@@ -67,5 +67,5 @@ def communicator_beside(group: dist.ProcessGroup) -> Communicator:
         return group.communicator.split(0, group.rank())  # type: ignore[return-value]
     seconds = read_settings("host", False, DEFAULT_TIMEOUT).timeout
     place, job = (group.rank(), group.size()), (dist.get_rank(), dist.get_world_size())
-    meeting = StoreMeeting(fresh_store(group.get_group_store(), *place, seconds), *place, job)
-    return _communicator(meeting, dist.get_process_group_ranks(group), seconds)
+    bootstrap = StoreBootstrap(fresh_store(group.get_group_store(), *place, seconds), *place, job)
+    return _communicator(bootstrap, dist.get_process_group_ranks(group), seconds)

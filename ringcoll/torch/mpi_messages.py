@@ -11,7 +11,7 @@ from torch import Tensor
 from ringcoll.api.arrays import view_of
 from ringcoll.errors import CollectiveTimeout, MismatchError, PeerFailure, RingcollError, name_ranks
 from ringcoll.runtime.failure import lifetime
-from ringcoll.runtime.team.meeting import pause
+from ringcoll.runtime.team.bootstrap import pause
 from ringcoll.runtime.team.mpi import MPI
 from ringcoll.torch.tensors import Unpack, source_of, target_of
 from ringcoll.torch.threads import run_aside
@@ -92,7 +92,7 @@ class MpiMessages:
 
     def __init__(self, comm: MPI.Intracomm, seconds: float) -> None:
         self._comm, self.seconds = comm, seconds
-        self._meeting_tag: int = MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) or 32767
+        self._bootstrap_tag: int = MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) or 32767
         self._pending: dict[MessageWork, None] = {}  # MPI uses their buffers even if the caller drops them
         self._moving = threading.Lock()
         lifetime.hook_finalize()
@@ -113,9 +113,9 @@ class MpiMessages:
     def meet(self, ranks: Sequence[int], seconds: float) -> None:
         """Return when all of `ranks` have called this."""
         start = time.monotonic()
-        awaited = {rank: self._comm.Irecv(bytearray(), rank, self._meeting_tag) for rank in ranks}
+        awaited = {rank: self._comm.Irecv(bytearray(), rank, self._bootstrap_tag) for rank in ranks}
         for rank in ranks:
-            self._comm.Isend(b"", rank, self._meeting_tag).Free()
+            self._comm.Isend(b"", rank, self._bootstrap_tag).Free()
         while awaited := {rank: request for rank, request in awaited.items() if not request.Test()}:
             if time.monotonic() - start > seconds:
                 raise CollectiveTimeout(f"new_group timed out after {seconds:g} s waiting for {name_ranks(awaited)}")
@@ -134,8 +134,8 @@ class MpiMessages:
         """PyTorch's tags have 31 bits, and MPI's may have fewer. The larger ones share the upper half of MPI's."""
         if not self._comm:
             raise RingcollError("the process group has been destroyed")
-        half = self._meeting_tag // 2
-        return tag if tag < self._meeting_tag else half + zlib.crc32(tag.to_bytes(4)) % half
+        half = self._bootstrap_tag // 2
+        return tag if tag < self._bootstrap_tag else half + zlib.crc32(tag.to_bytes(4)) % half
 
     def _keep(self, transfer: MessageWork) -> MessageWork:
         self._forget_ended()

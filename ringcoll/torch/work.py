@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from ringcoll.api.handle import Handle
 from ringcoll.errors import CollectiveTimeout
-from ringcoll.runtime.team.meeting import pause
+from ringcoll.runtime.team.bootstrap import pause
 from ringcoll.torch import internals
 from ringcoll.torch.tensors import Unpack
 from ringcoll.torch.threads import run_aside

@@ -9,8 +9,7 @@ from compiler.random_schedules import random_algorithm
 from ringcoll import ScheduleError
 from ringcoll.algorithms.catalogue import applicable, schedule_for
 from ringcoll.compiler.passes import compile_schedule
-from ringcoll.kernels.layouts.packed import rows_at, words_at
-from ringcoll.kernels.layouts.table import FLAG, LANE, MESSAGE, NO_REQUEST, Lane, SlotRow, StepRow, Transfer, Wait
+from ringcoll.kernels.layouts.table import NO_REQUEST, Awaits
 from ringcoll.schedule import Peer, Span
 from ringcoll.schedule.collectives import COLLECTIVES
 from ringcoll.topology.specs import parse_spec
@@ -29,11 +28,11 @@ class Rank:
     def __init__(self, schedule, hosts, rank, widens=False):
         (self.table,) = compile_schedule(schedule, hosts, [rank], widens=widens)
         self.rank, self.host, record = rank, hosts[rank], self.table.record
-        steps = rows_at(StepRow, record.steps, 0, record.step_count)
-        self.lanes = rows_at(Lane, record.lanes, 0, record.lane_count)
-        self.receives = rows_at(Transfer, record.receives, 0, record.receive_count)
-        self.waits_by_step = [rows_at(Wait, record.waits, step.first_wait, step.end_wait) for step in steps]
-        self.sends_by_step = [rows_at(Transfer, record.sends, step.first_send, step.end_send) for step in steps]
+        steps = list(record.steps)
+        self.lanes = list(record.lanes)
+        self.receives = list(record.receives)
+        self.waits_by_step = [list(record.waits[step.first_wait : step.end_wait]) for step in steps]
+        self.sends_by_step = [list(record.sends[step.first_send : step.end_send]) for step in steps]
         self.waits = [wait for waits in self.waits_by_step for wait in waits]
         self.sends = [send for sends in self.sends_by_step for send in sends]
         self.regions = regions_of(self.table.record)
@@ -41,12 +40,12 @@ class Rank:
 
 def regions_of(record):
     """For each region of the rank's host, the chunk in each of its slots, and whether that is widened."""
-    slots = [(slot.extent, slot.widening) for slot in rows_at(SlotRow, record.slots, 0, record.slot_count)]
-    return [slots[first:end] for first, end in pairwise([0, *words_at(record.region_ends, record.region_count)])]
+    slots = [(slot.extent, slot.widening) for slot in list(record.slots)]
+    return [slots[first:end] for first, end in pairwise([0, *record.region_ends])]
 
 
 def assert_every_receive_is_awaited_once(rank):
-    awaited = Counter((wait.peer, wait.index, wait.mark) for wait in rank.waits if wait.kind == MESSAGE)
+    awaited = Counter((wait.peer, wait.region, wait.request) for wait in rank.waits if wait.kind == Awaits.MESSAGE)
     assert awaited == {(receive.peer, receive.region, receive.request): 1 for receive in rank.receives}
     requests = [transfer.request for transfer in rank.receives + rank.sends if transfer.request != NO_REQUEST]
     assert sorted(requests) == list(range(rank.table.record.request_count))
@@ -54,7 +53,7 @@ def assert_every_receive_is_awaited_once(rank):
 
 def assert_meet(sender, receiver):
     sends = [send for send in sender.sends if send.peer == receiver.rank]
-    flags = [wait.index for wait in receiver.waits if wait.kind == FLAG and wait.peer == sender.rank]
+    flags = [wait.region for wait in receiver.waits if wait.kind == Awaits.FLAG and wait.peer == sender.rank]
     receives = [receive for receive in receiver.receives if receive.peer == sender.rank]
     assert sender.table.heading.fingerprint == receiver.table.heading.fingerprint
     if sender.host == receiver.host:
@@ -80,9 +79,9 @@ def assert_all_finish(ranks):
     cursors, arrived = [[lane.first_step for lane in rank.lanes] for rank in ranks], set()
 
     def is_over(rank, wait):
-        if wait.kind == LANE:
-            return cursors[rank.rank][wait.index] > wait.mark
-        mark = wait.index if wait.kind == FLAG else rank.receives[wait.mark].tag
+        if wait.kind == Awaits.LANE:
+            return cursors[rank.rank][wait.lane] > wait.step
+        mark = wait.region if wait.kind == Awaits.FLAG else rank.receives[wait.request].tag
         return (wait.peer, rank.rank, mark) in arrived
 
     def advance(rank, lane):
@@ -157,7 +156,7 @@ def test_a_rank_and_its_farthest_peers_among_hosts_of_eight(name, collective, ho
     schedule = schedule_for(name, collective, parse_spec(f"hbd:{hosts}x8"))
     host_of = [rank // 8 for rank in range(schedule.size)]
     first = Rank(schedule, host_of, 8)
-    peers = {send.peer for send in first.sends} | {wait.peer for wait in first.waits if wait.kind != LANE}
+    peers = {send.peer for send in first.sends} | {wait.peer for wait in first.waits if wait.kind != Awaits.LANE}
     assert_fit([first, *(Rank(schedule, host_of, rank) for rank in {min(peers), max(peers), 9})])
 
 

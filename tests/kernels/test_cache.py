@@ -62,6 +62,6 @@ def test_the_name_changes_with_numbas_version(tmp_path):
 def test_the_name_changes_with_a_nested_source_file(tmp_path):
     package = shutil.copytree(ROOT / "ringcoll", tmp_path / "ringcoll", ignore=shutil.ignore_patterns("__pycache__"))
     assert name_with_path(tmp_path) == cache.file_name()
-    nested = max(package.glob("kernels/*/*.py"))
+    nested = package / "kernels" / "core" / "queue.py"
     nested.write_text(nested.read_text() + "CHANGED = True\n")
     assert name_with_path(tmp_path) != cache.file_name()

@@ -5,17 +5,15 @@ import pytest
 from launch import run, succeeded
 
 ASSEMBLY = """
-from ringcoll.kernels import build
-from ringcoll.kernels.executor.copies import copy_lines
+import llvmlite.binding as llvm
+from ringcoll.kernels.build import objects, units
 from ringcoll.kernels.target import target_machine
-def entry(target, source, size, streams):
-    copy_lines(target, source, size, streams > 0)
-    return 0
-machine, _ = target_machine()
-print(machine.emit_assembly(build._entries(machine, [entry])))
+module = objects.optimise(llvm.parse_bitcode(units.compile_unit("ringcoll.kernels.memory.copies")))
+print(target_machine()[0].emit_assembly(module))
 """
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it looks for x86 instructions")
-def test_streaming_stores_survive_the_optimiser():
-    assert "movnt" in succeeded(run(sys.executable, "-c", ASSEMBLY, NUMBA_OPT=0))
+def test_non_temporal_stores_and_their_fence_survive_the_optimiser():
+    assembly = succeeded(run(sys.executable, "-c", ASSEMBLY))
+    assert "movnt" in assembly and "sfence" in assembly

@@ -1,5 +1,6 @@
 import json
 import random
+import re
 
 import pytest
 from launch import mpirun, succeeded
@@ -71,6 +72,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path):
         ('"tree"', '"bush"', "row 1: there is no algorithm 'bush'"),
         ("8192", "0", "row 2: 'slice_bytes' must be from"),
         ('"ranks": 2, ', "", "machine: 'ranks' is missing"),
+        ('"hosts": 1', '"hosts": 3', "machine: 2 ranks cannot be on 3 hosts"),
         ("]}", "", "line 5: not JSON"),
     ],
 )
@@ -79,6 +81,18 @@ def test_a_bad_table_names_the_place(tmp_path, old, new, message):
     write_tuning(TABLE, path)
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(ValueError, match=message):
+        read_tuning(path)
+
+
+@pytest.mark.parametrize("key", ["ranks", "hosts", "ranks_per_core", "bytes", "chunks", "slice_bytes"])
+@pytest.mark.parametrize(
+    "number", ["NaN", "Infinity", "-Infinity", "1e999", "0", "-1", pytest.param("9" * 400, id="huge")]
+)
+def test_a_senseless_number_is_refused(tmp_path, key, number):
+    path = tmp_path / "table.json"
+    write_tuning(TABLE, path)
+    path.write_text(re.sub(rf'"{key}": [\w.]+', f'"{key}": {number}', path.read_text()))
+    with pytest.raises(ValueError, match=rf"table.json, (machine|row 1): '{key}' (cannot be|must be from)"):
         read_tuning(path)
 
 

@@ -17,7 +17,7 @@ from ringcoll.runtime import tables
 from ringcoll.runtime.failure import forks, shutdown
 from ringcoll.runtime.failure.reports import Mail
 from ringcoll.runtime.team import origin
-from ringcoll.runtime.team.meeting import pause
+from ringcoll.runtime.team.bootstrap import pause
 
 _DRAIN_SECONDS = 2.0
 _ABORT_SECONDS = 3.0  # what other threads and exit handlers get after an uncaught exception
@@ -71,7 +71,7 @@ def keep_until_finalize(engine: Open) -> None:
 
 
 def unregister(engine: Open, mail: Mail | None) -> None:
-    """Free a wire only once nothing can arrive on it, as MPI would reuse its context."""
+    """Free a transport only once nothing can arrive on it, as MPI would reuse its context."""
     _open.pop(engine, None)
     _lasting.discard(engine)
     if mail:
@@ -89,7 +89,7 @@ def _sweep() -> None:
                 close_quietly(engine, "dropped its communicator")
         for mail in [mail for mail in _draining if mail.is_drained()]:
             _draining.remove(mail)
-            mail.wire.free()
+            mail.transport.free()
     finally:
         _sweeping.release()
 

@@ -1,6 +1,6 @@
 """How a rank learns what the others are doing when a call stalls.
 
-Ranks of its own host keep a desk in shared memory. Others send notices over the wire.
+Ranks of its own host keep a control block in shared memory. Others send notices over the transport.
 """
 
 import json
@@ -11,10 +11,10 @@ import zlib
 from contextlib import suppress
 from typing import NamedTuple
 
-from ringcoll.kernels.layouts.shared import DESK_HISTORY, DESK_STATUS, ENTRY_BYTES, HISTORY, STATUS_BYTES
+from ringcoll.kernels.layouts.shared import ENTRY_BYTES, HISTORY, HISTORY_OFFSET, STATUS_BYTES, STATUS_OFFSET
 from ringcoll.runtime.memory.host import HostMemory
 from ringcoll.runtime.signature import Signature
-from ringcoll.runtime.team.meeting import Wire
+from ringcoll.runtime.team.bootstrap import Transport
 from ringcoll.runtime.team.members import Team
 
 _ENTRY = struct.Struct(f"<2q{ENTRY_BYTES - 16}s")
@@ -55,59 +55,59 @@ class Report(NamedTuple):
         return max(self.calls, default=0)
 
     @classmethod
-    def parse(cls, desk: bytes, again: bytes) -> "Report":
-        """Read two copies of a desk. An entry that differs between them was being written."""
-        split = DESK_STATUS - DESK_HISTORY
-        pairs = zip(_ENTRY.iter_unpack(desk[:split]), _ENTRY.iter_unpack(again[:split]))
+    def parse(cls, block: bytes, again: bytes) -> "Report":
+        """Read two copies of a control block. An entry that differs between them was being written."""
+        split = STATUS_OFFSET - HISTORY_OFFSET
+        pairs = zip(_ENTRY.iter_unpack(block[:split]), _ENTRY.iter_unpack(again[:split]))
         calls = {entry[0]: PastCall(*entry[1:]) for entry, copy in pairs if entry[0] and entry == copy}
         with suppress(ValueError, TypeError):  # nothing posted yet
-            if desk[split:] == again[split:]:
-                return cls(calls, Status(*json.loads(desk[split:])))
+            if block[split:] == again[split:]:
+                return cls(calls, Status(*json.loads(block[split:])))
         return cls(calls, Status())
 
 
 class Mail:
     """Notices to and from the ranks of other hosts. A rank's last notice is the one that has an `end`."""
 
-    def __init__(self, wire: Wire, peers: list[int]) -> None:
-        self.wire, self.peers = wire, peers
+    def __init__(self, transport: Transport, peers: list[int]) -> None:
+        self.transport, self.peers = transport, peers
         self.reports: dict[int, Report] = {}
         self.asked = False
         self.lock = threading.RLock()  # a rank may leave while its background thread is in a call
 
-    def send(self, desk: bytes) -> None:
-        self.wire.send_notice(zlib.compress(desk))  # small enough for MPI to send without waiting for the peer
+    def send(self, block: bytes) -> None:
+        self.transport.send_notice(zlib.compress(block))  # small enough for MPI to send without waiting for the peer
 
     def collect(self) -> dict[int, Report]:
         """Each peer's latest notice."""
         with self.lock:
-            for peer, packed in self.wire.receive_notices() if self.peers else ():
-                desk = zlib.decompress(packed)
-                self.reports[peer] = Report.parse(desk, desk)
+            for peer, packed in self.transport.receive_notices() if self.peers else ():
+                block = zlib.decompress(packed)
+                self.reports[peer] = Report.parse(block, block)
                 self.asked |= self.reports[peer].status.asks
         return self.reports.copy()
 
     def is_drained(self) -> bool:
-        """Whether nothing more can arrive, so that the wire may be freed."""
+        """Whether nothing more can arrive, so that the transport may be freed."""
         reports = self.collect()
-        return self.wire.is_flushed() and all(peer in reports and reports[peer].status.end for peer in self.peers)
+        return self.transport.is_flushed() and all(peer in reports and reports[peer].status.end for peer in self.peers)
 
 
 class Reports:
     """This rank's view of every rank."""
 
-    def __init__(self, team: Team, memory: HostMemory, wire: Wire) -> None:
+    def __init__(self, team: Team, memory: HostMemory, transport: Transport) -> None:
         self._rank, self._memory = team.rank, memory
         self.has_ended = False
-        self.mail = Mail(wire, [rank for rank in range(team.size) if rank not in memory.ranks])
+        self.mail = Mail(transport, [rank for rank in range(team.size) if rank not in memory.ranks])
 
-    def _desk(self, rank: int) -> bytes:
-        start = self._memory.desk_offset(rank)
-        return bytes(self._memory.mapping[start + DESK_HISTORY : start + DESK_STATUS + STATUS_BYTES])
+    def _control_block(self, rank: int) -> bytes:
+        start = self._memory.control_offset(rank)
+        return bytes(self._memory.mapping[start + HISTORY_OFFSET : start + STATUS_OFFSET + STATUS_BYTES])
 
     def post(self, status: Status, mail: bool) -> None:
-        """Put a status on this rank's desk, and if `mail`, send the desk to the other hosts. An end is final."""
-        start = self._memory.desk_offset(self._rank) + DESK_STATUS
+        """Put a status on this rank's control block, and if `mail`, send that to the other hosts. An end is final."""
+        start = self._memory.control_offset(self._rank) + STATUS_OFFSET
         with self.mail.lock:
             if self.has_ended:
                 return
@@ -115,15 +115,15 @@ class Reports:
             self._memory.mapping[start : start + STATUS_BYTES] = status._replace(beat=time.monotonic_ns()).pack()
             if mail and self.mail.peers:
                 self.mail.asked = False
-                self.mail.send(self._desk(self._rank))
+                self.mail.send(self._control_block(self._rank))
 
     def read(self, rank: int) -> Report:
         """The report of a rank on this host."""
-        return Report.parse(self._desk(rank), self._desk(rank))
+        return Report.parse(self._control_block(rank), self._control_block(rank))
 
     def own_signature(self, call: int) -> Signature:
         """Of one of this rank's recent calls."""
-        start = self._memory.desk_offset(self._rank) + DESK_HISTORY + call % HISTORY * ENTRY_BYTES
+        start = self._memory.control_offset(self._rank) + HISTORY_OFFSET + call % HISTORY * ENTRY_BYTES
         return Signature.unpack(_ENTRY.unpack_from(self._memory.mapping, start)[2])
 
     def gather(self) -> dict[int, Report]:

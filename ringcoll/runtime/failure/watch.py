@@ -11,8 +11,8 @@ from ringcoll.runtime.failure import diagnosis, lifetime
 from ringcoll.runtime.failure.diagnosis import Roll
 from ringcoll.runtime.failure.reports import Report, Reports, Status
 from ringcoll.runtime.memory.host import HostMemory
-from ringcoll.runtime.plans import prepared_at
-from ringcoll.runtime.team.meeting import Wire, pause, warning_seconds
+from ringcoll.runtime.plans import prepared_of
+from ringcoll.runtime.team.bootstrap import Transport, pause, warning_seconds
 from ringcoll.runtime.team.members import Team
 
 _STALL_SECONDS = 0.04  # shorter waits are ordinary, and looking into them would only take a core
@@ -23,28 +23,29 @@ _SUSPENDED_NS = 500_000_000  # a waiting rank looks ten times as often, unless i
 
 
 class Watch:
-    def __init__(self, team: Team, memory: HostMemory, wire: Wire, state: State) -> None:
+    def __init__(self, team: Team, memory: HostMemory, transport: Transport, state: State) -> None:
         self.team, self.memory, self.state = team, memory, state
-        self.reports = Reports(team, memory, wire)
+        self.reports = Reports(team, memory, transport)
         self.timeout = team.timeout
         self.limits: dict[int, float] = {}  # the timeouts of single jobs, by ticket
-        self._wire = wire
+        self._transport = transport
         self.failure: BaseException | None = None
         self._announced = self._overdue = self._warned = 0  # the last calls for which these held
-        self._looked_ns = 0
+        self._looked_ns = self.failed_ns = 0
+        self._excused = 0, 0  # the start of a stall, and the part of it for which this rank could not look
 
     @property
     def has_ended(self) -> bool:
         return self.reports.has_ended
 
     def look(self) -> None:
-        """Look into a stalled call, and raise the reason if it can have no end."""
+        """Look into a stalled call, and raise the reason if it can have no end. Another thread may be running it."""
         self._look()
         self._looked_ns = time.monotonic_ns()
 
     def fail(self, error: BaseException) -> None:
         """Give up the running call for this error."""
-        self.failure, call = error, max(self.state.number, 1)
+        self.failure, self.failed_ns, call = error, time.monotonic_ns(), max(self.state.number, 1)
         if isinstance(error, RingcollError):
             self.end(call, type(error), str(error), gave_up=True)
         else:
@@ -58,10 +59,10 @@ class Watch:
 
     def confirm(self) -> None:
         """Give the others a moment to object to calls that this rank left without hearing from them."""
-        call, plan = self.state.number, prepared_at(self.state.plan)
+        call, plan = self.state.number, prepared_of(self.state.plan)
         self.reports.post(Status(closing=True), mail=True)
         self._check_agreement(self._await(lambda report: report.last_call >= call or report.status.end > 0))
-        if plan and plan.record.stream:  # a peer compares the lengths only after it has joined the call
+        if plan and plan.record.exchange:  # a peer compares the lengths only after it has joined the call
             self._await(
                 lambda report: report.last_call > call or report.status.closing or report.status.end > 0,
                 _VERDICT_SECONDS,
@@ -79,7 +80,7 @@ class Watch:
 
     def _awaited(self) -> tuple[int, ...]:
         """The peers whose messages the oldest unfinished slice lacks."""
-        state, plan = self.state, prepared_at(self.state.plan)
+        state, plan = self.state, prepared_of(self.state.plan)
         return plan.awaited(state) if plan and state.finished < state.started else ()
 
     def _post(self, mail: bool, asks: bool = False) -> None:
@@ -92,11 +93,13 @@ class Watch:
     def _idle_seconds(self) -> float:
         """Time that this rank spent suspended is not held against the others, so it counts as a brief stall."""
         state, now = self.state, time.monotonic_ns()
-        if not state.waiting.idle_since_ns:
+        if not (since := state.waiting.idle_since_ns):
             return 0.0
-        if (unseen := now - max(self._looked_ns, state.waiting.idle_since_ns)) > _SUSPENDED_NS:
-            state.waiting.idle_since_ns += unseen - _SUSPENDED_NS // 10
-        return (now - state.waiting.idle_since_ns) / 1e9
+        excused = self._excused[1] if self._excused[0] == since else 0
+        if (unseen := now - max(self._looked_ns, since)) > _SUSPENDED_NS:
+            excused += unseen - _SUSPENDED_NS // 10
+        self._excused = since, excused
+        return (now - since - excused) / 1e9
 
     def _look(self) -> None:
         state, mail = self.state, self.reports.mail
@@ -106,24 +109,28 @@ class Watch:
                 self._sound_alarm(report.status.end)
         stalled = idle > _STALL_SECONDS
         self._post(mail=stalled and self._announced < state.number)
-        if not (stalled or state.mpi.error or state.pull_error or 0 < self.memory.alarm.value <= state.number):
+        if not (
+            stalled or state.transport.error or state.copier.pull_error or 0 < self.memory.alarm.value <= state.number
+        ):
             return
         if stalled:
             self._announced = state.number
         self._check_peers(self.reports.gather())
-        if state.mpi.error:
+        if state.transport.error:
             self._check_peers(self._roll_call().reports)
-            raise PeerFailure(f"{self._subject()}: {self._wire.carrier} failed: {self._wire.describe(state.mpi.error)}")
-        if state.pull_error:
+            cause = self._transport.describe(state.transport.error)
+            raise PeerFailure(f"{self._subject()}: {self._transport.carrier} failed: {cause}")
+        if state.copier.pull_error:
             self._check_peers(self._roll_call().reports)
-            raise PeerFailure(f"{self._subject()}: cannot read a peer's array: {os.strerror(state.pull_error)}")
-        limit = self.limits.get(state.queue.retired + 1)
+            raise PeerFailure(f"{self._subject()}: cannot read a peer's array: {os.strerror(state.copier.pull_error)}")
+        limit = self.limits.get(state.queue.completed + 1)
         if not limit and idle > warning_seconds(self.timeout) and self._overdue < state.number:
             self._warn(idle)
         elif idle > (limit or self.timeout):
             roll = self._roll_call(min(max(limit or math.inf, _LEAST_ANSWER_SECONDS), _ANSWER_SECONDS))
             self._check_peers(roll.reports)  # if another rank timed out first, all repeat its verdict
-            raise diagnosis.timeout(self.team, roll, state.number, limit or self.timeout)
+            if self._idle_seconds() >= idle:  # or it has moved since
+                raise diagnosis.timeout(self.team, roll, state.number, limit or self.timeout)
 
     def _warn(self, idle: float) -> None:
         """Of the ranks that have waited this long, the first speaks for all, unless another already has."""
@@ -140,7 +147,7 @@ class Watch:
     def _check_peers(self, reports: dict[int, Report]) -> None:
         self._check_agreement(reports)
         call = self.state.number
-        gone = sorted({*self.team.dead_ranks(), *self._wire.failed_ranks()})
+        gone = sorted({*self.team.dead_ranks(), *self._transport.failed_ranks()})
         if gone:
             reports = self.reports.gather()  # one may have left a last word since
         if dead := [rank for rank in gone if rank not in reports or not reports[rank].status.end]:

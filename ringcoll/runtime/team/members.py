@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ringcoll.errors import MismatchError, disagreement, name_ranks
-from ringcoll.kernels.cache import kernels
+from ringcoll.kernels.cache import core
+from ringcoll.runtime.team.bootstrap import Bootstrap
 from ringcoll.runtime.team.cores import Cache, Quota, Seat, cache_share_bytes, find_caches, find_quota, find_seat
-from ringcoll.runtime.team.meeting import Meeting
 from ringcoll.runtime.team.pulling import Mark, can_pull, own_mark, random_word
 from ringcoll.selection.rules import Machine
 
@@ -58,7 +58,7 @@ def describe_self(has_threads: bool = False) -> Member:
         own_mark(),
         caches,
         find_seat(cpus, caches),
-        kernels().turn_bytes,
+        core().turn_bytes,
     )
 
 
@@ -93,7 +93,7 @@ def _ranks_per_core(near: list[Member]) -> float:
 class Team(NamedTuple):
     """`crowding[r]` is the ranks a core on rank r's machine. `token` is random, and the same on all ranks."""
 
-    meeting: Meeting
+    bootstrap: Bootstrap
     rank: int
     members: tuple[Member, ...]
     crowding: tuple[float, ...]
@@ -102,16 +102,16 @@ class Team(NamedTuple):
     can_pull: bool  # each rank may read the memory of all others on its host
 
     @classmethod
-    def gather(cls, meeting: Meeting, timeout: float) -> "Team":
+    def gather(cls, bootstrap: Bootstrap, timeout: float) -> "Team":
         """Collective. The wait allows for another host that is still compiling."""
-        own = describe_self(meeting.has_threads)
-        members, tokens = zip(*meeting.share((own, random_word()), timeout + _COMPILE_SECONDS))
+        own = describe_self(bootstrap.has_threads)
+        members, tokens = zip(*bootstrap.share((own, random_word()), timeout + _COMPILE_SECONDS))
         machines = {member.machine for member in members}
         crowding = {name: _ranks_per_core([m for m in members if m.machine == name]) for name in machines}
         mates = [member for member in members if (member.host, member.machine) == (own.host, own.machine)]
-        pulls = all(meeting.share(all(can_pull(mate.pid, mate.mark) for mate in mates), timeout))
+        pulls = all(bootstrap.share(all(can_pull(mate.pid, mate.mark) for mate in mates), timeout))
         by_rank = tuple(crowding[member.machine] for member in members)
-        return cls(meeting, meeting.rank, members, by_rank, tokens[0], timeout, pulls)
+        return cls(bootstrap, bootstrap.rank, members, by_rank, tokens[0], timeout, pulls)
 
     @property
     def size(self) -> int:
@@ -154,7 +154,7 @@ class Team(NamedTuple):
 
     def share(self, item: Any) -> list[Any]:
         """Collective, for set-up only."""
-        return self.meeting.share(item, self.timeout)
+        return self.bootstrap.share(item, self.timeout)
 
     def name(self, ranks: list[int]) -> str:
         """These ranks, and the host if there is only one rank."""
@@ -163,11 +163,11 @@ class Team(NamedTuple):
     def disagreement(self, subject: str, field: str, values: dict[int, Any]) -> MismatchError:
         return disagreement(subject, field, values, self.size, self.name)
 
-    def part(self, meeting: Meeting, ranks: Sequence[int], number: int = 0) -> "Team":
-        """The team of `meeting`, whose members are these ranks. The others still crowd their machines.
+    def part(self, bootstrap: Bootstrap, ranks: Sequence[int], number: int = 0) -> "Team":
+        """The team of `bootstrap`, whose members are these ranks. The others still crowd their machines.
 
         `number` tells it from earlier teams of the same ranks.
         """
         members, crowding = tuple(self.members[r] for r in ranks), tuple(self.crowding[r] for r in ranks)
         token = hash((self.token, number, *ranks))
-        return Team(meeting, meeting.rank, members, crowding, token, self.timeout, self.can_pull)
+        return Team(bootstrap, bootstrap.rank, members, crowding, token, self.timeout, self.can_pull)

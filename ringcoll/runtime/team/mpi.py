@@ -15,7 +15,7 @@ from mpi4py.run import set_abort_status
 
 from ringcoll.errors import CollectiveTimeout, RingcollError, notice
 from ringcoll.runtime.team import origin
-from ringcoll.runtime.team.meeting import pause, warning_seconds
+from ringcoll.runtime.team.bootstrap import pause, warning_seconds
 
 origin.warn_of_foreign_launcher()
 
@@ -58,9 +58,13 @@ def check_launch() -> None:
 
 
 @cache
-def function_address(name: str) -> int:
-    """The address of a C function of the MPI library that mpi4py has loaded."""
-    return ctypes.cast(getattr(ctypes.CDLL(MPI.__file__), name), ctypes.c_void_p).value or 0
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL(MPI.__file__)
+
+
+def function_address(name: str) -> Any:
+    """The address of a C function of the MPI library that mpi4py has loaded, or zero if it has no such function."""
+    return ctypes.cast(getattr(_library(), name, 0), ctypes.c_void_p).value or 0
 
 
 def tolerates_faults() -> bool:
@@ -96,12 +100,12 @@ def finalize_without_launcher() -> None:
     """Keep MPI_Finalize from waiting for a rank that has died.
 
     Under ULFM it has the survivors meet by themselves, and then once more through the launcher, which may still
-    count the dead rank and never answer. This sets Open MPI's `async_mpi_finalize`, which drops that second meeting.
-    It is only for after a death, as ranks that do not use ringcoll would go to the meeting alone.
+    count the dead rank and never answer. This sets Open MPI's `async_mpi_finalize`, which drops that second fence.
+    It is only for after a death, as ranks that do not use ringcoll would go to the fence alone.
     """
     if tolerates_faults():
         with suppress(ValueError):  # a build that hides the variable
-            ctypes.c_bool.in_dll(ctypes.CDLL(MPI.__file__), "ompi_async_mpi_finalize").value = True
+            ctypes.c_bool.in_dll(_library(), "ompi_async_mpi_finalize").value = True
 
 
 def _finishes(request: MPI.Request, start: float, seconds: float) -> bool:

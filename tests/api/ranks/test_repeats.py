@@ -1,6 +1,7 @@
 """No new length or counts enter Python, and a call that only looks like an earlier one gets its own result."""
 
 import array
+import ctypes
 import gc
 import inspect
 import random
@@ -16,7 +17,8 @@ from oracle import assert_equal, inputs, reduced
 import ringcoll
 from ringcoll.algorithms import direct
 from ringcoll.api import interpreter
-from ringcoll.kernels.layouts.record import Record
+from ringcoll.kernels.dialect.records import Record
+from ringcoll.kernels.layouts.python import Interpreter
 
 
 def frames_entered(call, *arguments):
@@ -71,7 +73,7 @@ def test_a_new_length_or_new_counts_run_no_python(transport):
         for k in range(2, 9):
             counts = np.random.default_rng(k).integers(0, 2 * k, (n, n))
             entered = frames_entered(call, k, counts[0].tolist(), counts[r].tolist(), counts[:, r].tolist())
-            assert k == 2 or entered[:1] in ([], ["start"]), (number, entered)  # the background thread may start
+            assert k == 2 or entered[:1] in ([], ["start_monitor"]), (number, entered)  # the monitor thread may start
         comm.barrier()
     assert frames_entered(lambda: comm.all_reduce(x, "prod"))  # a kind of call that is new does enter it
     assert fast.stats()["accelerated"]["Alltoallv"] == 7
@@ -102,7 +104,8 @@ def test_arrays_are_read_through_python_where_numpys_layout_is_unknown(comm, mon
     )
     assert not interpreter.knows_array_layout()
     monkeypatch.undo()
-    monkeypatch.setattr(interpreter.interpreter(), "array_type", 0)
+    known = ctypes.c_int64.from_buffer(interpreter.interpreter(), Interpreter.c_fields["array_type"][0])
+    monkeypatch.setattr(known, "value", 0)
     arrays = inputs(comm.size, (4, 6))
     assert "_describe" in frames_entered(lambda: comm.all_reduce(np.ones(1)))
     assert_equal(comm.all_reduce(arrays[comm.rank].copy()[:, ::2]), reduced(arrays)[:, ::2])

@@ -45,6 +45,15 @@ def test_the_variable_reaches_split_communicators_and_the_drop_in(monkeypatch):
     fast.Free()
 
 
+@pytest.mark.mpi(min_size=2)
+@pytest.mark.parametrize(("variable", "argument"), [("1", False), ("0", True)])
+def test_the_argument_wins_over_the_variable(monkeypatch, variable, argument):
+    """Ranks must agree on the setting, so they would raise if the first followed its variable."""
+    if WORLD.rank == 0:
+        monkeypatch.setenv("RINGCOLL_REPRODUCIBLE", variable)
+    ringcoll.Communicator(reproducible=argument, timeout=100).close()
+
+
 @pytest.mark.mpi(min_size=3)
 def test_an_algorithm_that_folds_otherwise_is_refused_before_any_change():
     with ringcoll.Communicator(reproducible=True, timeout=100) as comm:

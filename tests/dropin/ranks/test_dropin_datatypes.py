@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from mpi4py import MPI
 
-from ringcoll.dropin import datatypes
+from ringcoll.kernels.cache import static_record
+from ringcoll.kernels.layouts.dropin import Dropin
 
 WORLD = MPI.COMM_WORLD
 RANK, SIZE = WORLD.rank, WORLD.size
@@ -118,14 +119,16 @@ def test_no_items_of_a_null_type(fast):
     assert out.tolist() == [peer if counts[peer] else -1 for peer in range(SIZE)]
 
 
-def test_a_type_is_parsed_once(fast, monkeypatch):
-    parsed, parse = [], datatypes.type_map
-    monkeypatch.setattr(datatypes, "type_map", lambda datatype: parsed.append(datatype) or parse(datatype))
-    column = MPI.BYTE.Create_vector(4, 1, 4).Commit()
+def test_a_type_is_read_once_and_its_duplicate_afresh(fast):
+    keyval, column = static_record(Dropin).datatype_keyval, MPI.BYTE.Create_vector(4, 1, 4).Commit()
+    layouts = set()
     for _ in range(3):
         fast.Bcast([noise(16), 1, MPI.Datatype(column)])
-    assert len(parsed) == 1
+        layouts.add(column.Get_attr(keyval))
+    twin = column.Dup()
+    assert len(layouts) == 1 and None not in layouts and twin.Get_attr(keyval) is None
     column.Free()
+    twin.Free()
 
 
 def test_a_count_of_bytes_beyond_31_bits(near):

@@ -1,6 +1,5 @@
 """Blocks that are large enough for their reader to copy them straight from the sender's process."""
 
-import ctypes
 import mmap
 
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 from mpi4py import MPI
 
 import ringcoll
-from ringcoll.kernels.layouts.plan import Outflow
+from ringcoll.kernels.layouts.memory import StorePolicy
 from ringcoll.runtime import planner
 from ringcoll.runtime.team import members
 
@@ -29,7 +28,9 @@ def spaced(array):
 
 @pytest.fixture(params=["allowed", "denied on one rank"])
 def comm(request, monkeypatch):
-    monkeypatch.setattr(planner, "Outflow", lambda gain: Outflow(gain, until_trial=1 << 60))  # a trial would stage
+    monkeypatch.setattr(
+        planner, "StorePolicy", lambda gain: StorePolicy(gain, until_trial=1 << 60)
+    )  # a trial would stage
     if request.param != "allowed" and RANK == SIZE - 1:
         monkeypatch.setattr(members, "can_pull", lambda pid, mark: False)
     with ringcoll.Communicator(timeout=60) as communicator:
@@ -46,7 +47,7 @@ def test_any_layout_on_either_side(comm, source, target):
     expected = np.concatenate([block(peer, RANK) for peer in range(SIZE)])
     for counts in ({}, {"send_counts": [ROWS] * SIZE, "recv_counts": [ROWS] * SIZE}):
         assert np.array_equal(comm.all_to_all(x, out=target(np.zeros_like(expected)), **counts), expected)
-        assert comm._engine.state.borrowed == (comm.pulls and source is np.array)
+        assert comm._engine.state.has_borrowed == (comm.pulls and source is np.array)
     assert np.array_equal(comm.scatter(x, out=target(np.zeros(ROWS, int))), block(0, RANK))
     assert np.array_equal(comm.all_to_all(x, out=x), expected)
 
@@ -65,7 +66,7 @@ def test_a_sender_may_overwrite_its_array_as_soon_as_it_returns(comm):
 
 def test_a_pull_that_fails_is_an_error_and_no_result(comm):
     if comm.pulls:
-        ctypes.c_int64.from_address(comm._engine.state.pids + 8 * ((RANK + 1) % SIZE)).value = 2**31 - 1  # no process
+        comm._engine.state.copier.pids[(RANK + 1) % SIZE] = 2**31 - 1  # no process
         with pytest.raises(ringcoll.PeerFailure, match="cannot read a peer's array"):
             comm.all_to_all(np.ones(SIZE * ROWS))
 

@@ -169,7 +169,7 @@ def test_a_second_thread_is_refused(comm, everyones):
     first = threading.Thread(target=comm.all_reduce, args=(x,))
     if not ODD:
         first.start()
-        while not comm._engine.state.queue.caller:
+        while not comm._engine.client.caller:
             time.sleep(0.001)
         for call in (comm.barrier, comm.close):
             with pytest.raises(ringcoll.RingcollError, match="another thread"):

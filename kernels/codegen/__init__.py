@@ -1,1 +1,0 @@
-"""Code that is written as LLVM instructions: the fold kernels, and what Numba lacks."""

@@ -1,1 +1,0 @@
-"""The executor, which runs a step table."""

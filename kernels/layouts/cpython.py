@@ -1,0 +1,86 @@
+"""The C structures of CPython, NumPy and DLPack that compiled code reads."""
+
+from collections.abc import Callable
+
+from ringcoll.kernels.dialect.records import Record
+from ringcoll.kernels.dialect.types import Address, Borrowed, CInt, UInt8, UInt16
+
+C_CONTIGUOUS, F_CONTIGUOUS, WRITEABLE = 0x1, 0x2, 0x400  # NumPy's flags
+MOST_AXES = 64
+
+
+class ObjectHeader(Record):
+    """PyObject. `api/interpreter.py` checks it."""
+
+    references: int
+    type: Borrowed
+
+
+class ArrayObject(Record):
+    """The start of NumPy 2's PyArrayObject. `api/interpreter.py` checks it against real arrays."""
+
+    references: int
+    type: Address
+    data: Address
+    axes: CInt
+    shape: Address
+    strides: Address
+    base: Borrowed | None
+    dtype: Borrowed
+    flags: CInt
+
+
+class Export(Record):
+    """Py_buffer."""
+
+    address: Address
+    exporter: Borrowed | None
+    size: int
+    item_bytes: int
+    is_read_only: CInt
+    axes: CInt
+    format: Address
+    shape: Address
+    strides: Address
+    suboffsets: Address
+    internal: Address
+
+
+class Format(Record):
+    """The start of a buffer's format."""
+
+    first: UInt8
+    second: UInt8
+
+
+class Tensor(Record):
+    """DLPack's DLTensor. Its strides count elements."""
+
+    data: Address
+    device_type: CInt
+    device_number: CInt
+    axes: CInt
+    code: UInt8
+    bits: UInt8
+    lanes: UInt16
+    shape: Address
+    strides: Address
+    offset: int
+
+
+class ExchangeTable(Record):
+    """DLPack's DLPackExchangeAPI, in version 1."""
+
+    major: CInt
+    minor: CInt
+    older: Address
+    allocate: Address
+    export_object: Address
+    import_object: Address
+    view_object: Callable[[Borrowed, Tensor], CInt] | None  # the tensor lasts while the object is unchanged
+
+
+class ExceptionClasses(Record):
+    """The classes that compiled code may raise and catch."""
+
+    by_name: Borrowed  # a dict

@@ -1,0 +1,145 @@
+"""The entries that take the place of `Communicator`'s collectives and of `Handle`'s methods."""
+
+from ringcoll.kernels.core import test
+from ringcoll.kernels.dialect.builtins import on_stack, own, view
+from ringcoll.kernels.dialect.functions import entry, inlined, with_gil
+from ringcoll.kernels.dialect.libc import sched_yield
+from ringcoll.kernels.dialect.types import Borrowed, Owned
+from ringcoll.kernels.layouts.call import Room
+from ringcoll.kernels.layouts.python import Arguments, Client, Invocation, Job
+from ringcoll.kernels.python.arrays import read_arguments
+from ringcoll.kernels.python.capi import (
+    PyErr_CheckSignals,
+    PyEval_RestoreThread,
+    PyEval_SaveThread,
+    PyLong_AsLong,
+    PyLong_FromLong,
+    PyType_GenericAlloc,
+)
+from ringcoll.kernels.python.checker import check, check_root, read_root
+from ringcoll.kernels.python.jobs import new_job, release_job
+from ringcoll.kernels.python.objects import (
+    PYTHON,
+    as_address,
+    bind_arguments,
+    call_replaced,
+    is_true,
+    none,
+    set_slot,
+    slot_of,
+)
+from ringcoll.kernels.python.plans import choose_algorithm, counts_plan
+from ringcoll.kernels.python.running import collect, detach, prepare, run, wait_for
+
+
+@inlined
+@with_gil
+def _client_of(communicator: Borrowed | None) -> Client | None:
+    address = slot_of(communicator, PYTHON.client_offset) if communicator else None
+    return view(Client, as_address(address)) if address else None
+
+
+@inlined
+@with_gil
+def _describe(client: Client, job: Job, arguments: Arguments) -> None:
+    root, algorithm = arguments.root, arguments.algorithm
+    if root:
+        job.task.root = read_root(root)
+        check_root(job.method, job.task.root, client.state.size)
+    read_arguments(client.state, job, arguments)
+    check(client.state, job)
+    if algorithm and algorithm is not PYTHON.auto:
+        choose_algorithm(client, job, algorithm)
+
+
+@with_gil
+def _new_handle(client: Client, job: Job, communicator: Borrowed) -> Owned:
+    """Also give the task all that it would otherwise need the GIL for."""
+    task, exchange = job.task, job.task.call.plan.exchange
+    if task.call.room == Room.CALLER:
+        task.call.room = Room.HEAP
+    if exchange and exchange.is_mutual:
+        task.counts_plan = counts_plan(client)
+    handle = PyType_GenericAlloc(PYTHON.handle_type, 0)
+    set_slot(handle, PYTHON.handle.owner, communicator)
+    set_slot(handle, PYTHON.handle.ticket, PyLong_FromLong(client.state.queue.posted + 1))
+    job.handle, job.owner = handle, own(communicator)
+    return handle
+
+
+@entry
+@with_gil
+def collective(invocation: Invocation) -> Owned:
+    method, arguments, client = invocation.method, on_stack(Arguments), _client_of(invocation.owner)
+    if not (client and bind_arguments(invocation, arguments)):
+        return call_replaced(invocation)  # which raises
+    is_async, is_posted = is_true(arguments.async_op), False
+    job = new_job(client, method, PYTHON.exclusive_scan if is_true(arguments.exclusive) else method.traits)
+    try:
+        _describe(client, job, arguments)
+        prepare(client, job, is_blocking=not is_async)
+        if not is_async:
+            return run(client, job)
+        if arguments.async_op is PYTHON.plan_only:
+            return job.result or none()
+        handle, is_posted = _new_handle(client, job, invocation.owner), True
+        detach(client, job)
+        return handle
+    finally:
+        if not is_posted:
+            release_job(client, job)
+
+
+@with_gil
+def _has_ended(handle: Borrowed) -> bool:
+    return bool(slot_of(handle, PYTHON.handle.result) or slot_of(handle, PYTHON.handle.error))
+
+
+@with_gil
+def _client_of_handle(invocation: Invocation) -> Client | None:
+    """None if the method was called wrongly, or on a handle that no call made."""
+    is_made = slot_of(invocation.owner, PYTHON.handle.ticket) is not None
+    if invocation.count or invocation.keywords or not is_made:
+        return None
+    return _client_of(slot_of(invocation.owner, PYTHON.handle.owner))
+
+
+@with_gil
+def _ticket_of(handle: Borrowed) -> int:
+    ticket = slot_of(handle, PYTHON.handle.ticket)
+    assert ticket
+    return PyLong_AsLong(ticket)
+
+
+@entry
+@with_gil
+def handle_is_completed(invocation: Invocation) -> Owned:
+    handle, client = invocation.owner, _client_of_handle(invocation)
+    if not client:
+        return call_replaced(invocation)
+    if not _has_ended(handle):
+        test(client.state, client.state.queue.posted, spins=False)
+        collect(client)
+    return own(PYTHON.true if _has_ended(handle) else PYTHON.false)
+
+
+@entry
+@with_gil
+def handle_wait(invocation: Invocation) -> Owned:
+    handle, client = invocation.owner, _client_of_handle(invocation)
+    if not client:
+        return call_replaced(invocation)
+    if not _has_ended(handle):
+        if not test(client.state, _ticket_of(handle), spins=True):
+            wait_for(client, _ticket_of(handle))
+        collect(client)
+    while not _has_ended(handle):  # another thread is wording its error
+        thread = PyEval_SaveThread()
+        sched_yield()
+        PyEval_RestoreThread(thread)
+        PyErr_CheckSignals()
+    error, result = slot_of(handle, PYTHON.handle.error), slot_of(handle, PYTHON.handle.result)
+    if error:
+        raise error  # type: ignore[misc]
+    assert result
+    return own(result)

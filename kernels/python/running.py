@@ -1,0 +1,153 @@
+"""Posts jobs to the core, waits for them without the GIL, and collects those that have ended."""
+
+from ringcoll.errors import RingcollError
+from ringcoll.kernels.core import hand_over, post, suspended, take_finished, test, wait
+from ringcoll.kernels.dialect.builtins import call, own
+from ringcoll.kernels.dialect.functions import inlined, with_gil
+from ringcoll.kernels.dialect.libc import pthread_self
+from ringcoll.kernels.dialect.types import Borrowed, Owned, Raised
+from ringcoll.kernels.layouts.python import Client, Job
+from ringcoll.kernels.python.capi import (
+    PyErr_CheckSignals,
+    PyEval_RestoreThread,
+    PyEval_SaveThread,
+    PyInterpreterState_Get,
+    PyInterpreterState_ThreadHead,
+    PyThreadState_Next,
+)
+from ringcoll.kernels.python.jobs import job_of, release_job
+from ringcoll.kernels.python.needs import look, serve
+from ringcoll.kernels.python.objects import PYTHON, set_slot, slot_of
+from ringcoll.kernels.python.outcomes import conclude, give_up, refuse_ended
+from ringcoll.kernels.python.plans import plan_job
+
+
+@inlined
+@with_gil
+def prepare(client: Client, job: Job, is_blocking: bool) -> None:
+    """Do all that needs Python before a checked job is posted."""
+    if client.state.ended:
+        collect(client)
+        refuse_ended(client)
+    if is_blocking and client.caller and client.caller != pthread_self():
+        raise RingcollError("another thread is in a call on this communicator; give each thread its own")
+    plan_job(client, job)
+
+
+@with_gil
+def _deliver(client: Client, job: Job) -> None:
+    handle, on_failure = job.handle, job.on_failure
+    try:
+        result = conclude(client, job)
+        if handle:
+            set_slot(handle, PYTHON.handle.result, result)
+    except Raised as error:
+        if handle:
+            set_slot(handle, PYTHON.handle.error, error)
+        elif on_failure:
+            call(on_failure, error)
+    finally:
+        release_job(client, job)
+    if handle and slot_of(handle, PYTHON.handle.callbacks):
+        call(PYTHON.run_callbacks, handle)
+
+
+@with_gil
+def collect(client: Client) -> None:
+    """Give each detached job that has ended its result, and let go of its buffers."""
+    while True:
+        task = take_finished(client.state)
+        if not task:
+            return
+        job, keeper = job_of(task), own(client.engine)  # noqa: F841  (the job may be the client's last owner)
+        assert client.first_detached is job
+        client.first_detached = job.next
+        _deliver(client, job)
+
+
+@with_gil
+def _wait_without_gil(client: Client, ticket: int) -> bool:
+    """Another thread may keep the GIL until this call has ended. So a stalled one is left to the progress thread."""
+    has_rivals = bool(PyThreadState_Next(PyInterpreterState_ThreadHead(PyInterpreterState_Get())))
+    state, thread = client.state, PyEval_SaveThread()
+    has_ended = wait(state, ticket)
+    if not has_ended and has_rivals and not suspended(state):
+        hand_over(state, is_urgent=True)
+    PyEval_RestoreThread(thread)
+    return has_ended
+
+
+@with_gil
+def wait_for(client: Client, ticket: int) -> None:
+    """Return when a task has ended, well or badly. If a signal's handler raises first, the task stays pending."""
+    state = client.state
+    while state.queue.completed < ticket:
+        task = suspended(state)
+        if task and client.server in (0, pthread_self()):
+            serve(client, task)
+            test(state, ticket, spins=True)
+        elif not _wait_without_gil(client, ticket):
+            PyErr_CheckSignals()
+            collect(client)
+            if not suspended(state) and state.queue.completed < ticket:
+                look(client)
+
+
+@with_gil
+def _abandon(client: Client, ticket: int, error: Borrowed) -> None:
+    """The core must let go of the buffers before the call returns."""
+    try:
+        give_up(client, error)
+    finally:
+        while not _wait_without_gil(client, ticket):
+            pass
+
+
+@with_gil
+def _wait_as_caller(client: Client, ticket: int) -> None:
+    before, client.caller = client.caller, pthread_self()
+    try:
+        wait_for(client, ticket)
+    except Raised as error:
+        if client.state.queue.completed < ticket:
+            _abandon(client, ticket, error)
+        raise error
+    finally:
+        client.caller = before
+
+
+@inlined
+@with_gil
+def run(client: Client, job: Job) -> Owned:
+    """Run a job after those that are pending, and return its result. An exception during a wait fails the call."""
+    ticket = post(client.state, job.task)
+    if client.state.queue.completed < ticket:
+        _wait_as_caller(client, ticket)
+    if client.first_detached:
+        collect(client)
+    return conclude(client, job)
+
+
+@with_gil
+def keep_going(client: Client, is_urgent: bool) -> None:
+    """See to it that the pending jobs end with nobody waiting. Where no thread can run them, this one does."""
+    queue = client.state.queue
+    if queue.completed < queue.posted:
+        if not hand_over(client.state, is_urgent):
+            wait_for(client, queue.posted)
+        elif not (client.has_monitor or client.is_monitor_stopping):
+            call(client.start_monitor)
+    collect(client)
+
+
+@with_gil
+def detach(client: Client, job: Job) -> None:
+    """Post a job that has a handle or an `on_end`. It is the core's from here on, even if this raises."""
+    last = client.last_detached
+    if client.first_detached and last:
+        last.next = job
+    else:
+        client.first_detached = job
+    client.last_detached, job.task.is_detached = job, True
+    test(client.state, post(client.state, job.task), spins=False)
+    keep_going(client, is_urgent=False)

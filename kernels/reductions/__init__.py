@@ -1,0 +1,1 @@
+"""The reduction kernels, which are written as LLVM's vector instructions."""
