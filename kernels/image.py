@@ -1,7 +1,7 @@
 """Turns an object file into running code.
 
-LLVM can do that, but loading LLVM takes as long as starting MPI. On x86-64 its code needs only one kind of relocation,
-a whole address, so the build lays it out as an image that a rank can map by itself.
+LLVM can do that, but loading LLVM takes as long as starting MPI. On x86-64 the build links the code itself, as an
+image in which a rank has only a table of addresses to fill in.
 """
 
 import ctypes
@@ -16,18 +16,22 @@ _HEADER, _SECTION, _SYMBOL, _RELOCATION = map(struct.Struct, ("<40xQ12xH", "<IIQ
 _ADDRESS = struct.Struct("<Q")
 _PROGRAM, _SYMBOLS, _RELOCATIONS, _ZEROS = 1, 2, 4, 8  # kinds of section
 _WRITTEN, _LOADED = 1, 2  # their flags
-_WHOLE_ADDRESS = 1  # R_X86_64_64
-_IS_MAPPED = os.uname().machine == "x86_64"
+_DISTANCE = struct.Struct("<i")
+# Kinds of relocation: R_X86_64_64, then PC32 and PLT32, then GOTPCREL and its variants.
+_WHOLE_ADDRESS, _TO_SYMBOL, _TO_TABLE = 1, (2, 4), (9, 41, 42)
+_JUMP = b"\xff\x25\x02\0\0\0\0\0"  # to the address that follows these bytes
+IS_MAPPED = os.uname().machine == "x86_64"
 
 
 def lay_out(code: bytes) -> Any:
     """What `load` takes: the memory, where its written part starts, the addresses to fill in, and the symbols."""
-    if not _IS_MAPPED:
+    if not IS_MAPPED:
         return code
     first, count = _HEADER.unpack_from(code)
     sections = [_SECTION.unpack_from(code, first + index * _SECTION.size) for index in range(count)]
     bodies = [bytes(size) if kind == _ZEROS else code[at : at + size] for _, kind, _, _, at, size, *_ in sections]
-    memory, starts, written_from = bytearray(), {}, 0
+    # It starts with room for a stub for each symbol that is reached through its address: a jump, and that address.
+    memory, starts, stubs, written_from = bytearray(mmap.PAGESIZE), {}, dict[int, int](), 0
     for is_written in (0, _WRITTEN):
         memory += bytes(-len(memory) % mmap.PAGESIZE)
         written_from = len(memory)
@@ -51,10 +55,20 @@ def lay_out(code: bytes) -> Any:
         for at, way, symbol, addend in _RELOCATION.iter_unpack(
             body if kind == _RELOCATIONS and target in starts else b""
         ):
-            name, own, _ = symbols[symbol]
-            if way != _WHOLE_ADDRESS:
+            (name, own, _), place = symbols[symbol], starts[target] + at
+            if way == _WHOLE_ADDRESS:
+                fills.setdefault(name if own is None else "", []).append((place, (own or 0) + addend))
+            elif way in _TO_SYMBOL and own is not None:
+                _DISTANCE.pack_into(memory, place, own + addend - place)
+            elif way in (*_TO_SYMBOL, *_TO_TABLE):
+                if symbol not in stubs:
+                    stub = stubs[symbol] = 2 * len(_JUMP) * len(stubs)
+                    assert stub < mmap.PAGESIZE
+                    memory[stub : stub + len(_JUMP)] = _JUMP
+                    fills.setdefault(name if own is None else "", []).append((stub + len(_JUMP), own or 0))
+                _DISTANCE.pack_into(memory, place, stubs[symbol] + len(_JUMP) * (way in _TO_TABLE) + addend - place)
+            else:
                 raise ValueError(f"LLVM refers to {name} by a relocation of type {way}, which ringcoll cannot load")
-            fills.setdefault(name if own is None else "", []).append((starts[target] + at, (own or 0) + addend))
     return (
         bytes(memory),
         written_from,
@@ -76,7 +90,7 @@ def _load_with_llvm(code: bytes) -> Callable[[str], int]:
 
 def load(image: Any) -> Callable[[str], int]:
     """Returns the function that finds a symbol. The code stays for as long as the process."""
-    if not _IS_MAPPED:
+    if not IS_MAPPED:
         return _load_with_llvm(image)
     content, written_from, fills, symbols = image
     memory, library = mmap.mmap(-1, len(content), mmap.MAP_PRIVATE), ctypes.CDLL(None, use_errno=True)

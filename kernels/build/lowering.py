@@ -1,6 +1,6 @@
 """Turns one typed function into LLVM's instructions. Numba does so for numbers and control flow, and this for the rest.
 
-Every expression that gives an `Owned` reference has a slot on the stack, which holds it until the expression is
+Every call, read or assignment that gives an `Owned` reference has a slot on the stack, which holds it until that is
 evaluated again or the function ends, well or badly. So no source ever counts references by hand.
 """
 
@@ -47,13 +47,14 @@ class Lowering(lowering.Lower):
         for number, landing in self._landings.items():
             jump.add_case(I64(number), landing)
         builder.position_at_end(unhandled)
+        returns = [each for each in self.function.blocks if isinstance(each.terminator, ir.Ret)]
         builder.ret(I32(RAISED))
-        if self._held:
-            self._release_at_exit()
+        for ends in (returns, [unhandled]) if self._held else ():  # apart, so a return tests no error's slots
+            self._release_at_exit(ends)
         super().post_lower()
 
-    def _release_at_exit(self) -> None:
-        builder, ends = self.builder, [each for each in self.function.blocks if isinstance(each.terminator, ir.Ret)]
+    def _release_at_exit(self, ends: list[Any]) -> None:
+        builder = self.builder
         leaving = builder.append_basic_block("leaving")
         builder.position_at_end(leaving)
         status = builder.phi(I32)
@@ -65,6 +66,10 @@ class Lowering(lowering.Lower):
         for slot in reversed(self._held):
             self._decref_object(builder.load(slot))
         builder.ret(status)
+
+    @property
+    def holds_references(self) -> bool:
+        return bool(self._held)
 
     def _refuse(self, reason: str) -> BuildError:
         return BuildError(self.loc.filename, self.loc.line, reason)
@@ -84,8 +89,17 @@ class Lowering(lowering.Lower):
             self._apply(self.fndesc.calltypes[inst], [inst.target, *index, inst.value])
             return
         if isinstance(inst, numba_ir.Return) and self.fndesc.restype == OWNED:
-            self.incref_object(self.loadvar(inst.value.name))
+            self._give_away(self.loadvar(inst.value.name))
         super().lower_inst(inst)
+
+    def _give_away(self, value: Any) -> None:
+        """The caller gets a reference. Most often it is the one that was last held, which then is not released."""
+        builder, slot = self.builder, self._held[-1] if self._held else self.slot(POINTER)
+        with builder.if_else(builder.icmp_unsigned("==", builder.load(slot), value)) as (same, other):
+            with same:
+                builder.store(POINTER(None), slot)
+            with other:
+                self.incref_object(value)
 
     def lower_assign(self, kind: Any, inst: Any) -> Any:
         source = inst.value
@@ -95,9 +109,11 @@ class Lowering(lowering.Lower):
             return self._constant(kind, source.value)
         if isinstance(source, numba_ir.Const) and isinstance(source.value, str):
             return self.context.get_constant_null(kind)  # its type carries it to `c_string`
-        result = super().lower_assign(kind, inst)
-        is_copy = isinstance(source, numba_ir.Var) and not inst.target.is_temp
-        return self.hold(self.incref_object(result)) if is_copy and self.typeof(source.name) == OWNED else result
+        held, result = len(self._held), super().lower_assign(kind, inst)
+        if inst.target.is_temp or len(self._held) > held or isinstance(source, numba_ir.Arg):
+            return result
+        given = self.typeof(source.name) if isinstance(source, numba_ir.Var) else kind
+        return self.hold(self.incref_object(result)) if given == OWNED else result
 
     def _constant(self, kind: Any, value: Any) -> Any:
         if isinstance(value, Static):
@@ -159,14 +175,14 @@ class Lowering(lowering.Lower):
         self._replace(self._held[-1], value)
         return value
 
-    def read(self, kind: CType, address: Any) -> Any:
-        value = values.load(self.builder, kind, address)
+    def read(self, kind: CType, address: Any, alias: str) -> Any:
+        value = values.load(self.builder, kind, address, "" if kind.form is Form.OWNED else alias)
         return self.hold(self.incref_object(value)) if kind.form is Form.OWNED else value
 
-    def write(self, kind: CType, address: Any, value: Any, given: Any) -> None:
+    def write(self, kind: CType, address: Any, value: Any, given: Any, alias: str) -> None:
         builder, value = self.builder, self.context.cast(self.builder, value, given, values.numba_type(kind))
         if kind.form is not Form.OWNED:
-            values.store(builder, kind, address, value)
+            values.store(builder, kind, address, value, alias)
             return
         self._require_gil()
         before = self._replace(builder.bitcast(address, POINTER.as_pointer()), self.incref_object(value))

@@ -17,7 +17,7 @@ from ringcoll.kernels.target import target_machine
 
 @cache
 def _machine() -> Any:
-    return target_machine(for_library=CHECKED)[0]
+    return target_machine(is_linked=CHECKED or image.IS_MAPPED)[0]
 
 
 def new_module() -> Any:
@@ -51,5 +51,8 @@ def _as_library(code: bytes) -> bytes:
 
 def loadable(module: Any) -> Any:
     """What `image.load` takes, or in the checked build a shared library."""
+    for function in module.functions:
+        if function.is_declaration and not function.name.startswith("llvm."):
+            function.add_function_attribute("nonlazybind")  # so it is called through its address, with no stub
     code = _machine().emit_object(optimise(module))
     return _as_library(code) if CHECKED else image.lay_out(code)

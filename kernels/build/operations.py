@@ -145,6 +145,11 @@ def _length(key: Any, kind: Any) -> Typed:
     return _INT, lambda low, span: low.builder.extract_value(span, 1)
 
 
+def _alias_of(item: CType) -> str:
+    """A span of objects may be a view of a record's fields."""
+    return "" if item.form in OBJECTS else item.form.name
+
+
 def _item_address(low: Any, item: CType, span: Any, index: Any) -> Any:
     low.check(lambda b: b.icmp_unsigned("<", index, b.extract_value(span, 1)), "an index is out of bounds")
     return _offset(low.builder, span, item, index)
@@ -156,7 +161,7 @@ def _get_item(key: Any, kind: Any, index: Any) -> Typed:
         return None
     require(types.unliteral(index) == _INT, f"an index must be an int, not {index}")
     item = kind.detail
-    return numba_type(item), lambda low, span, at: low.read(item, _item_address(low, item, span, at))
+    return numba_type(item), lambda low, span, at: low.read(item, _item_address(low, item, span, at), _alias_of(item))
 
 
 def _require_storable(kind: CType, value: Any, name: str) -> None:
@@ -170,7 +175,9 @@ def _set_item(key: Any, kind: Any, index: Any, value: Any) -> Typed:
     require(form_of(kind) is Form.SPAN and types.unliteral(index) == _INT, f"cannot set {kind}[{index}]")
     item = kind.detail
     _require_storable(item, value, f"an item of {kind}")
-    return _VOID, lambda low, span, at, new: low.write(item, _item_address(low, item, span, at), new, value)
+    return _VOID, lambda low, span, at, new: low.write(
+        item, _item_address(low, item, span, at), new, value, _alias_of(item)
+    )
 
 
 @rule(syntax.part)
@@ -204,13 +211,15 @@ def get_attribute(kind: Any, name: str) -> tuple[Any, Emit]:
     if (kind.form, name) == (Form.SPAN, "address"):
         return ADDRESS, lambda low, span: low.builder.extract_value(span, 0)
     offset, field = _field(kind, name)
-    return numba_type(field), lambda low, record: low.read(field, _field_address(low, record, offset))
+    return numba_type(field), lambda low, record: low.read(field, _field_address(low, record, offset), f"{kind}.{name}")
 
 
 def set_attribute(kind: Any, name: str, value: Any) -> tuple[Any, Emit]:
     offset, field = _field(kind, name)
     _require_storable(field, value, f"{kind}.{name}")
-    return _VOID, lambda low, record, new: low.write(field, _field_address(low, record, offset), new, value)
+    return _VOID, lambda low, record, new: low.write(
+        field, _field_address(low, record, offset), new, value, f"{kind}.{name}"
+    )
 
 
 def enum_member(kind: type[IntEnum], number: Any) -> Typed:
@@ -281,7 +290,7 @@ def _release_references(key: Any, kind: Any) -> Typed:
 
     def emit(low: Any, record: Any) -> None:
         for offset, field in fields:
-            low.write(field, low.builder.gep(record, [I64(offset)]), POINTER(None), NONE)
+            low.write(field, low.builder.gep(record, [I64(offset)]), POINTER(None), NONE, "")
 
     return _VOID, emit
 
@@ -289,7 +298,7 @@ def _release_references(key: Any, kind: Any) -> Typed:
 @rule(builtins.own, builtins.adopt)
 def _own(key: Any, kind: Any) -> Typed:
     require(form_of(kind) in OBJECTS, f"{key.__name__} takes a Python object, not {kind}")
-    return OWNED, lambda low, value: low.hold(low.incref_object(value) if key is builtins.own else value)
+    return OWNED, lambda low, value: value if key is builtins.own else low.hold(value)
 
 
 @rule(builtins.call)

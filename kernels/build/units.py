@@ -50,6 +50,8 @@ def _lower(module: Any, function: Function) -> Any:
         lowering = Lowering(target, library, descriptor, code)
         lowering.source = function
         lowering.lower_normal_function(descriptor)
+    if not CHECKED and (function.is_inlined or lowering.holds_references):  # its slots would slow its caller
+        lowering.function.attributes.add("alwaysinline" if function.is_inlined else "noinline")
     return lowering.function
 
 
@@ -79,8 +81,6 @@ def _define(module: Any, function: Function) -> None:
     if CHECKED:
         for each in defined:
             keep_frame(each)
-    elif function.is_inlined:
-        defined[0].attributes.add("alwaysinline")
 
 
 def compile_unit(name: str) -> bytes:

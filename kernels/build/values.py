@@ -115,18 +115,26 @@ def to_c(builder: Any, kind: CType, value: Any) -> Any:
     return builder.trunc(value, llvm_type(kind)) if kind.form in (Form.INT, Form.ENUM) else value
 
 
-def load(builder: Any, kind: CType, address: Any) -> Any:
+def _set_alias(access: Any, name: str) -> Any:
+    """Tell LLVM that accesses under different names never touch the same memory. One with no name may touch any."""
+    if name:
+        module = access.module
+        kind = module.add_metadata([name, module.add_metadata(["ringcoll"]), I64(0)])
+        access.set_metadata("tbaa", module.add_metadata([kind, kind, I64(0)]))
+    return access
+
+
+def load(builder: Any, kind: CType, address: Any, alias: str) -> Any:
     if kind.form is Form.EMBEDDED:
         return address
     pointer = builder.bitcast(address, llvm_type(kind).as_pointer())
-    return from_c(
-        builder, kind, builder.load_atomic(pointer, "acquire", 8) if kind.is_atomic else builder.load(pointer)
-    )
+    value = builder.load_atomic(pointer, "acquire", 8) if kind.is_atomic else _set_alias(builder.load(pointer), alias)
+    return from_c(builder, kind, value)
 
 
-def store(builder: Any, kind: CType, address: Any, value: Any) -> None:
+def store(builder: Any, kind: CType, address: Any, value: Any, alias: str) -> None:
     pointer, stored = builder.bitcast(address, llvm_type(kind).as_pointer()), to_c(builder, kind, value)
     if kind.is_atomic:
         builder.store_atomic(stored, pointer, "release", 8)
     else:
-        builder.store(stored, pointer)
+        _set_alias(builder.store(stored, pointer), alias)

@@ -15,7 +15,6 @@ from ringcoll.kernels.dialect.builtins import address_of
 from ringcoll.kernels.dialect.functions import compiled, inlined
 from ringcoll.kernels.dialect.libc import allocate, deallocate
 from ringcoll.kernels.dialect.machine import quotient
-from ringcoll.kernels.dialect.types import NULL
 from ringcoll.kernels.layouts.call import Call, Lengths, Misfit, Need, Outcome, Phase, Room, Task
 from ringcoll.kernels.layouts.memory import BOUNCE_BYTES
 from ringcoll.kernels.layouts.plan import Plan
@@ -155,4 +154,3 @@ def release(task: Task) -> None:
     if table:
         deallocate(address_of(table))
     deallocate(task.heap_output)
-    task.table, task.heap_output = None, NULL

@@ -51,6 +51,7 @@ def _is_probe_due(state: State, ticket: int) -> bool:
     return ticket & (_PROBE_EVERY - 1) == 0 or state.waiting.has_windows
 
 
+@inlined
 @compiled
 def _advance(state: State, task: Task, effort: Effort) -> bool:
     """Returns whether the task has ended."""
@@ -126,7 +127,6 @@ def run(state: State, ticket: int, effort: Effort) -> bool:
     return True
 
 
-@inlined
 @compiled
 def post(state: State, task: Task) -> int:
     """Queue a task, and return its ticket. It never waits long, so the caller may hold the GIL.

@@ -54,6 +54,7 @@ def is_always_ragged(traits: Traits) -> bool:
     )
 
 
+@inlined
 @with_gil
 def read_root(value: Borrowed) -> int:
     try:
