@@ -44,7 +44,7 @@ def test_the_wheel_holds_every_file_of_the_package_and_the_kernels(source, wheel
         for path in (source / folder).rglob("*")
         if path.is_file() and "__pycache__" not in path.parts
     }
-    assert {"ringcoll/py.typed", "ringcoll/api/collectives.pyi", "ringcoll/kernels/executor/sweep.py"} < expected.keys()
+    assert {"ringcoll/py.typed", "ringcoll/api/collectives.pyi", "ringcoll/kernels/core/sweep.py"} < expected.keys()
     assert [name for name, content in expected.items() if wheel.get(name) != content] == []
 
 

@@ -29,7 +29,7 @@ from ringcoll.kernels.python.objects import (
     slot_of,
 )
 from ringcoll.kernels.python.plans import choose_algorithm, counts_plan
-from ringcoll.kernels.python.running import collect, detach, prepare, run, wait_for
+from ringcoll.kernels.python.running import collect, detach, has_other_threads, prepare, run, wait_for
 
 
 @inlined
@@ -53,13 +53,17 @@ def _describe(client: Client, job: Job, arguments: Arguments) -> None:
 
 
 @with_gil
+def _foresee_needs(client: Client, job: Job, is_async: bool) -> None:
+    """Give a ragged call all that it may need half way through, if the GIL may then be taken. That can cost a copy."""
+    call, exchange, may_lack_gil = job.task.call, job.task.call.plan.exchange, is_async or has_other_threads()
+    if call.room == Room.CALLER and may_lack_gil:
+        call.room = Room.HEAP
+    if exchange and exchange.is_mutual and (may_lack_gil or call.room == Room.TOTAL):
+        job.task.counts_plan = counts_plan(client)
+
+
+@with_gil
 def _new_handle(client: Client, job: Job, communicator: Borrowed) -> Owned:
-    """Also give the task all that it would otherwise need the GIL for."""
-    task, exchange = job.task, job.task.call.plan.exchange
-    if task.call.room == Room.CALLER:
-        task.call.room = Room.HEAP
-    if exchange and exchange.is_mutual:
-        task.counts_plan = counts_plan(client)
     handle = PyType_GenericAlloc(PYTHON.handle_type, 0)
     set_slot(handle, PYTHON.handle.owner, communicator)
     set_slot(handle, PYTHON.handle.ticket, PyLong_FromLong(client.state.queue.posted + 1))
@@ -78,6 +82,8 @@ def collective(invocation: Invocation) -> Owned:
     try:
         _describe(client, job, arguments)
         prepare(client, job, is_blocking=not is_async)
+        if job.task.call.plan.exchange or job.task.counts_plan:
+            _foresee_needs(client, job, is_async)
         if not is_async:
             return run(client, job)
         if arguments.async_op is PYTHON.plan_only:

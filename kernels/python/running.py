@@ -66,10 +66,15 @@ def collect(client: Client) -> None:
 
 
 @with_gil
+def has_other_threads() -> bool:
+    return bool(PyThreadState_Next(PyInterpreterState_ThreadHead(PyInterpreterState_Get())))
+
+
+@with_gil
 def _wait_without_gil(client: Client, ticket: int) -> bool:
     """Another thread may keep the GIL until this call has ended. So a stalled one is left to the progress thread."""
-    has_rivals = bool(PyThreadState_Next(PyInterpreterState_ThreadHead(PyInterpreterState_Get())))
-    state, thread = client.state, PyEval_SaveThread()
+    state, has_rivals = client.state, has_other_threads()
+    thread = PyEval_SaveThread()
     has_ended = wait(state, ticket)
     if not has_ended and has_rivals and not suspended(state):
         hand_over(state, is_urgent=True)

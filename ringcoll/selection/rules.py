@@ -14,7 +14,7 @@ from ringcoll.schedule.collectives import COLLECTIVES
 ALGORITHMS = ("one_shot", "direct", "ring", "star", "chain", "tree", "halving", "hierarchical", "butterfly", "ordered")
 KIB = 1 << 10
 LENDING_BYTES = 32 * KIB  # from here, reading a shared array in place saves more than a last wait costs
-NON_TEMPORAL_GAIN = 2  # by which streaming into a slot must win for its writer, as its reader then fetches from memory
+NON_TEMPORAL_GAIN = 2  # by which such stores must win for their writer, as the reader then fetches from memory
 _PULLING_BYTES = 128 * KIB  # and from here a saved copy also outweighs a system call, and pinning its pages
 _HOP_BYTES = 16 * KIB  # what a core folds while a chunk makes one more hop, with its flag and its cache misses
 _MESSAGE_BYTES = 16 * KIB  # what a network carries in the time that one more message costs
@@ -194,7 +194,7 @@ def pulling_bytes(collective: str, shape: Shape) -> int:
 
 
 def ring_bytes(shape: Shape) -> int:
-    """The most staging that one block of a stream takes. Ranks that take turns must get far in each."""
+    """The most staging that one block of a direct exchange takes. Ranks that take turns must get far in each."""
     return 1 << 40 if shape.crowding > 1 else 4 * shape.machine.slice_bytes
 
 

@@ -184,7 +184,7 @@ late = Late()
 
 
 def test_the_first_call_may_come_in_a_destructor_and_find_no_table(script, tmp_path):
-    cache.kernels()
+    cache.core()
     (tmp_path / "ringcoll").mkdir(mode=0o700)
     shutil.copy(next(store.folders()) / cache.file_name(), tmp_path / "ringcoll")
     done = mpirun(2, *RUN, "--summary", script(FIRST_CALL_LAST), seconds=60, NUMBA_CACHE_DIR=tmp_path)

@@ -15,9 +15,9 @@ _LASTING = ("ringcoll", "llvmlite", "builtins")  # never emptied here: mpi4py's 
 # The modules whose Python code ringcoll may run to plan a call or to leave.
 _NEEDED = (
     "mpi4py", "numpy", "array", "atexit", "bisect", "codecs", "collections", "contextlib", "copy", "copyreg", "ctypes",
-    "dataclasses", "encodings", "enum", "fnmatch", "fractions", "functools", "glob", "graphlib", "hashlib", "io",
-    "itertools", "json", "math", "mmap", "numbers", "operator", "os", "pathlib", "pickle", "posixpath", "re", "socket",
-    "struct", "threading", "time", "weakref", "zlib",
+    "dataclasses", "encodings", "enum", "fnmatch", "fractions", "functools", "gc", "glob", "graphlib", "hashlib",
+    "io", "itertools", "json", "math", "mmap", "numbers", "operator", "os", "pathlib", "pickle", "posixpath", "re",
+    "socket", "struct", "threading", "time", "weakref", "zlib",
 )  # fmt: skip
 
 _spared: dict[str, ModuleType] = {}

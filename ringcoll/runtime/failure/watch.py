@@ -103,7 +103,7 @@ class Watch:
 
     def _look(self) -> None:
         state, mail = self.state, self.reports.mail
-        idle = self._idle_seconds()
+        idle, since = self._idle_seconds(), state.waiting.idle_since_ns
         for report in mail.collect().values():
             if report.status.end:
                 self._sound_alarm(report.status.end)
@@ -129,7 +129,7 @@ class Watch:
         elif idle > (limit or self.timeout):
             roll = self._roll_call(min(max(limit or math.inf, _LEAST_ANSWER_SECONDS), _ANSWER_SECONDS))
             self._check_peers(roll.reports)  # if another rank timed out first, all repeat its verdict
-            if self._idle_seconds() >= idle:  # or it has moved since
+            if state.waiting.idle_since_ns == since:  # or it has moved since
                 raise diagnosis.timeout(self.team, roll, state.number, limit or self.timeout)
 
     def _warn(self, idle: float) -> None:

@@ -10,13 +10,13 @@ import pytest
 from mpi4py import MPI
 from mpi4py.util import pkl5
 
-from ringcoll.dropin import members
+from ringcoll.dropin import comms
 
 WORLD = MPI.COMM_WORLD
 RANK, SIZE = WORLD.rank, WORLD.size
 YOUTH = 32
 
-pytestmark = pytest.mark.skipif(not members.serves_everyone(), reason="it needs ringcoll.run")
+pytestmark = pytest.mark.skipif(not comms.serves_everyone(), reason="it needs ringcoll.run")
 
 
 def calls(method, path="accelerated"):
@@ -119,7 +119,7 @@ def test_a_freed_communicator_passes_its_engine_on():
     for _ in range(20):
         comm = WORLD.Dup()
         assert total(comm) == SIZE
-        services.add(members.served(comm).service)
+        services.add(comms.served(comm).service)
         descriptors.add(len(os.listdir("/proc/self/fd")))
         comm.Free()
     assert len(services) == len(descriptors) == 1
