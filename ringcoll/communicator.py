@@ -23,6 +23,7 @@ from ringcoll.runtime.emulation import Clocks, Emulation
 from ringcoll.runtime.engine import Engine
 from ringcoll.runtime.failure import lifetime
 from ringcoll.runtime.planner import Planner
+from ringcoll.runtime.signals import interruptible_method
 from ringcoll.runtime.team.bootstrap import Bootstrap
 from ringcoll.runtime.team.members import Team
 from ringcoll.selection.tuning import Tuning, describe, processor_name
@@ -98,6 +99,7 @@ class Communicator(Collectives):
         self._emulation = Emulation(team.rank, topology, clocks) if clocks else None
         self._selector = selector_for(engine, topology, tuning, settings.reproducible)
         self._planner = Planner(engine, self._selector, self._emulation, settings.algorithm)
+        self._hooks = self._planner.attach()
         self._ringcoll_client = address_in_python(engine.client)
         lifetime.close_after(engine, self)  # plans and pending calls hold the communicator too
 
@@ -124,6 +126,7 @@ class Communicator(Collectives):
             keywords["out"] = result
         return partial(method, *arguments, **keywords, **({"async_op": True} if async_op else {}))
 
+    @interruptible_method
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float64) -> np.ndarray:
         """An array in shared memory, which collectives use with no staging copy. All ranks must call this."""
         lengths = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
@@ -135,6 +138,7 @@ class Communicator(Collectives):
             self._planner.forget()  # `auto` chooses differently from now on
         return self._engine.empty(lengths, element)
 
+    @interruptible_method
     def split(self, color: int | None, key: int = 0) -> Self | None:
         """The communicator of the ranks with this `color`, ordered by `key`, on their part of the topology.
 
@@ -150,6 +154,7 @@ class Communicator(Collectives):
         clocks = self._emulation.clocks if self._emulation else None
         return self._derived(team, restrict(self.topology, ranks), clocks) if team else None
 
+    @interruptible_method
     def reconfigure(self, failed: Iterable[int] | None = None) -> Self:
         """Close this communicator, and return one of the survivors, in their old order. Only they call it.
 
@@ -219,6 +224,7 @@ class Communicator(Collectives):
         if self._emulation:
             self._emulation.warn_if_behind(self._engine.state)
 
+    @interruptible_method
     def _close(self, error: BaseException | None) -> None:
         self._warn_if_behind()
         self._engine.close("closed its communicator", error)

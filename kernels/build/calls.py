@@ -8,6 +8,7 @@ from numba.core import cgutils
 from ringcoll.kernels.build.operations import Typed, require
 from ringcoll.kernels.build.values import (
     BORROWED,
+    OBJECTS,
     TEXT,
     Constant,
     converts,
@@ -56,6 +57,8 @@ def _passed(low: Any, given: Any, parameter: CType, value: Any) -> Any:
         return low.builder.bitcast(declare_entry(low.module, given.value), POINTER)
     if (given, parameter.form) == (TEXT, Form.BORROWED):
         return low.box(given, value)
+    if parameter.form in (Form.POINTER, *OBJECTS) and not parameter.is_optional:
+        low.check(lambda builder: cgutils.is_not_null(builder, value), "an argument is null")
     return low.context.cast(low.builder, value, given, numba_type(parameter))
 
 

@@ -244,6 +244,8 @@ def read_vector(job: Job, buffer: Buffer, form: Borrowed, is_written: bool) -> N
         check_count(max(side.starts[peer], -side.starts[peer]), datatype)
         if check_count(count, datatype):
             first, end = min(first, side.starts[peer]), max(end, side.starts[peer] + count)
+    if end > first and fields.memory is PYTHON.none:
+        raise ValueError("the items do not fit the buffer")
     _place(buffer, datatype, first, end, is_reduced=False)
     side.size = 0
     for peer in range(size):
@@ -289,3 +291,5 @@ def read_typed(job: Job, buffer: Buffer, form: Borrowed, is_written: bool) -> No
     side.address, buffer.unit_bytes = NULL, 1
     find_memory(buffer, item_of(form, 0), datatype_of(DROPIN.byte), is_written)
     join_blocks(buffer)
+    if side.size and item_of(form, 0) is PYTHON.none:
+        raise ValueError("the items do not fit the buffer")

@@ -107,7 +107,7 @@ def _run(invocation: Invocation, comm: Comm, client: Client, arguments: Argument
         if route == Route.RINGCOLL:
             check(client.state, job)
             spare_first_rank(client.state, job)
-            prepare(client, job, is_blocking=not variant.is_nonblocking)
+            prepare(client, job)
             if variant.is_nonblocking and job.task.counts_plan:  # it might need the GIL for a plan, half way through
                 route = Route.RELAYED
         if route == Route.RINGCOLL:

@@ -96,7 +96,7 @@ def exchange_bytes(invocation: Invocation) -> Owned:
         comm.moved_bytes += _send(job, payload) if payload else 0
         if has_output(traits, is_root) and not (traits.has_one_buffer and is_root):
             call.room, job.makes = Room.CALLER, Makes.BYTES_LIST if traits.output == Holds.ALL_BLOCKS else Makes.BYTES
-        prepare(client, job, is_blocking=True)
+        prepare(client, job)
         return run(client, job)
     finally:
         release_job(client, job)

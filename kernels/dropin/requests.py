@@ -13,8 +13,8 @@ from ringcoll.kernels.dropin.handles import DROPIN, handle_of
 from ringcoll.kernels.layouts.dropin import RequestVariant, Waits
 from ringcoll.kernels.layouts.python import Client, Invocation, Job
 from ringcoll.kernels.python.capi import PyList_GetItem, PyList_Size, PySequence_List
-from ringcoll.kernels.python.objects import call_replaced, is_instance, none, values_of
-from ringcoll.kernels.python.running import collect, keep_going, wait_for
+from ringcoll.kernels.python.objects import PYTHON, call_replaced, is_instance, none, values_of
+from ringcoll.kernels.python.running import collect, keep_going, let_others_run, wait_for
 from ringcoll.kernels.python.signals import allow_signals, defer_signals
 
 
@@ -62,8 +62,8 @@ def _collect_all() -> None:
 
 
 @with_gil
-def _advance(request: Borrowed, waits: Waits) -> None:
-    """Run the call of a request, if it is one of ringcoll's."""
+def _advance(request: Borrowed, waits: Waits) -> bool:
+    """Run the call of a request. Returns whether it is one of ringcoll's that was pending."""
     client = DROPIN.with_requests if is_instance(request, DROPIN.request_type) else None
     while client:
         job = client.first_detached
@@ -77,36 +77,48 @@ def _advance(request: Borrowed, waits: Waits) -> None:
             elif waits == Waits.FOR_SOME and not has_ended:
                 keep_going(client, is_urgent=True)
             collect(client)
-            return
+            return True
         client = client.next_with_requests
+    return False
 
 
 @with_gil
-def _advance_given(invocation: Invocation) -> None:
+def _advance_given(invocation: Invocation) -> bool:
     """MPICH's `Waitall` may abort on a generalised request that is not over, so all are finished first."""
-    variant = view(RequestVariant, invocation.method.details)
+    variant, has_ours = view(RequestVariant, invocation.method.details), False
     if not variant.takes_list:
-        _advance(invocation.owner, variant.waits)
-        return
+        return _advance(invocation.owner, variant.waits)
     for value in values_of(invocation)[: 1 if invocation.count else len(values_of(invocation))]:  # in any order
         if has_length(value):
             requests = PySequence_List(value)
             for index in range(PyList_Size(requests)):
-                _advance(PyList_GetItem(requests, index), variant.waits)
+                has_ours |= _advance(PyList_GetItem(requests, index), variant.waits)
+    return has_ours
+
+
+@with_gil
+def _raise_any_failure() -> None:
+    while PYTHON.failures_due:  # the monitor thread is wording one
+        let_others_run()
+    if DROPIN.has_failures:
+        call(DROPIN.raise_failure)
 
 
 @entry
 @with_gil
 def request_method(invocation: Invocation) -> Owned:
-    if not (DROPIN.with_requests or DROPIN.has_failures):
+    if not (DROPIN.with_requests or DROPIN.has_failures or PYTHON.failures_due):
         return call_replaced(invocation)
     deferred = defer_signals()
     try:
         _collect_all()
-        _advance_given(invocation)
+        _raise_any_failure()  # before the method, so that no message is taken and then lost
+        has_ours = _advance_given(invocation)
         result = call_replaced(invocation)
         _collect_all()
-        return call(DROPIN.raise_failure) if DROPIN.has_failures else result
+        if has_ours:
+            _raise_any_failure()
+        return result
     finally:
         allow_signals(deferred)
 

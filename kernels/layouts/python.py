@@ -208,6 +208,9 @@ class Signals(Record):
     depth: int  # of the calls on that thread that no handler may interrupt
     deferred: Borrowed  # a dict of the handlers that are due, by signal
     has_deferred: bool
+    watchers: int  # the calls on that thread that must raise whatever a handler raises inside them
+    raised: Raised | None  # by a handler, until the outermost of those has ended
+    last_raised: Address
     wrap_handlers: Borrowed
     are_handlers_wrapped: bool
 
@@ -256,3 +259,4 @@ class Interpreter(Record):
     handle_type: Borrowed
     handle: Embedded[HandleOffsets]
     run_callbacks: Borrowed
+    failures_due: int  # of detached jobs, which are being worded for their `on_failure`

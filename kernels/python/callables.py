@@ -79,6 +79,11 @@ def _words(values: list[int]) -> bytes:
     return bytes((ctypes.c_int64 * len(values))(*values))
 
 
+def _place_of(field: str) -> int:
+    assert field in Arguments.c_fields, f"the parameter {field} needs a field of that name in layouts.python.Arguments"
+    return Arguments.c_fields[field][0] // 8
+
+
 def compiled_method(
     owner: type,
     function: Callable[..., Any],
@@ -98,7 +103,7 @@ def compiled_method(
     names = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
     positional = names[: code.co_argcount - 1]
     optional = dict(zip(reversed(positional), reversed(defaults))) | (declared.__kwdefaults__ or {})
-    placed = {name: Arguments.c_fields[field][0] // 8 for name in names if (field := field_of(name))}
+    placed = {name: _place_of(field) for name in names if (field := field_of(name))}
     record = pack(
         Method,
         entry=symbol(entry),

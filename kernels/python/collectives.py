@@ -3,15 +3,11 @@
 from ringcoll.kernels.core import test
 from ringcoll.kernels.dialect.builtins import on_stack, own, view
 from ringcoll.kernels.dialect.functions import entry, inlined, with_gil
-from ringcoll.kernels.dialect.libc import sched_yield
 from ringcoll.kernels.dialect.types import Borrowed, Owned
 from ringcoll.kernels.layouts.call import Room
 from ringcoll.kernels.layouts.python import Arguments, Client, Invocation, Job
 from ringcoll.kernels.python.arrays import read_arguments
 from ringcoll.kernels.python.capi import (
-    PyErr_CheckSignals,
-    PyEval_RestoreThread,
-    PyEval_SaveThread,
     PyLong_AsLong,
     PyLong_FromLong,
     PyType_GenericAlloc,
@@ -29,7 +25,7 @@ from ringcoll.kernels.python.objects import (
     slot_of,
 )
 from ringcoll.kernels.python.plans import choose_algorithm, counts_plan
-from ringcoll.kernels.python.running import collect, detach, has_other_threads, prepare, run, wait_for
+from ringcoll.kernels.python.running import collect, detach, has_other_threads, let_others_run, prepare, run, wait_for
 
 
 @inlined
@@ -81,7 +77,7 @@ def collective(invocation: Invocation) -> Owned:
     job = new_job(client, method, PYTHON.exclusive_scan if is_true(arguments.exclusive) else method.traits)
     try:
         _describe(client, job, arguments)
-        prepare(client, job, is_blocking=not is_async)
+        prepare(client, job)
         if job.task.call.plan.exchange or job.task.counts_plan:
             _foresee_needs(client, job, is_async)
         if not is_async:
@@ -140,10 +136,7 @@ def handle_wait(invocation: Invocation) -> Owned:
             wait_for(client, _ticket_of(handle))
         collect(client)
     while not _has_ended(handle):  # another thread is wording its error
-        thread = PyEval_SaveThread()
-        sched_yield()
-        PyEval_RestoreThread(thread)
-        PyErr_CheckSignals()
+        let_others_run()
     error, result = slot_of(handle, PYTHON.handle.error), slot_of(handle, PYTHON.handle.result)
     if error:
         raise error  # type: ignore[misc]

@@ -14,6 +14,7 @@ from ringcoll.kernels.python.capi import PyBytes_AsString, PyBytes_FromStringAnd
 from ringcoll.kernels.python.jobs import blocks_of, job_of, join_blocks
 from ringcoll.kernels.python.outcomes import give_up
 from ringcoll.kernels.python.plans import counted_plan, counts_plan
+from ringcoll.kernels.python.signals import is_from_handler
 
 
 @with_gil
@@ -57,6 +58,8 @@ def _find_plan(client: Client, task: Task) -> None:
     try:
         plan = counted_plan(client, job_of(task)) if is_counted else counts_plan(client)
     except (RingcollError, TypeError, ValueError) as refusal:  # which every rank meets alike
+        if is_from_handler(refusal):  # type: ignore[arg-type]
+            raise refusal
         if suspended(client.state) is task:
             job_of(task).error, task.outcome = refusal, Outcome.REFUSED  # type: ignore[assignment]
         return

@@ -4,8 +4,9 @@ from ringcoll.errors import RingcollError
 from ringcoll.kernels.core import hand_over, post, suspended, take_finished, test, wait
 from ringcoll.kernels.dialect.builtins import call, own
 from ringcoll.kernels.dialect.functions import inlined, with_gil
-from ringcoll.kernels.dialect.libc import pthread_self
+from ringcoll.kernels.dialect.libc import pthread_self, sched_yield
 from ringcoll.kernels.dialect.types import Borrowed, Owned, Raised
+from ringcoll.kernels.layouts.call import Outcome
 from ringcoll.kernels.layouts.python import Client, Job
 from ringcoll.kernels.python.capi import (
     PyErr_CheckSignals,
@@ -24,19 +25,19 @@ from ringcoll.kernels.python.plans import plan_job
 
 @inlined
 @with_gil
-def prepare(client: Client, job: Job, is_blocking: bool) -> None:
+def prepare(client: Client, job: Job) -> None:
     """Do all that needs Python before a checked job is posted."""
     if client.state.ended:
         collect(client)
         refuse_ended(client)
-    if is_blocking and client.caller and client.caller != pthread_self():
-        raise RingcollError("another thread is in a call on this communicator; give each thread its own")
     plan_job(client, job)
 
 
 @with_gil
 def _deliver(client: Client, job: Job) -> None:
     handle, on_failure = job.handle, job.on_failure
+    is_due = on_failure is not None and job.task.outcome != Outcome.DONE
+    PYTHON.failures_due += is_due
     try:
         result = conclude(client, job)
         if handle:
@@ -47,6 +48,7 @@ def _deliver(client: Client, job: Job) -> None:
         elif on_failure:
             call(on_failure, error)
     finally:
+        PYTHON.failures_due -= is_due
         release_job(client, job)
     if handle and slot_of(handle, PYTHON.handle.callbacks):
         call(PYTHON.run_callbacks, handle)
@@ -63,6 +65,14 @@ def collect(client: Client) -> None:
         assert client.first_detached is job
         client.first_detached = job.next
         _deliver(client, job)
+
+
+@with_gil
+def let_others_run() -> None:
+    thread = PyEval_SaveThread()
+    sched_yield()
+    PyEval_RestoreThread(thread)
+    PyErr_CheckSignals()
 
 
 @with_gil
@@ -121,10 +131,17 @@ def _wait_as_caller(client: Client, ticket: int) -> None:
         client.caller = before
 
 
+@with_gil
+def _refuse_second_thread() -> None:
+    raise RingcollError("another thread is in a call on this communicator; give each thread its own")
+
+
 @inlined
 @with_gil
 def run(client: Client, job: Job) -> Owned:
     """Run a job after those that are pending, and return its result. An exception during a wait fails the call."""
+    if client.caller and client.caller != pthread_self():
+        _refuse_second_thread()
     ticket = post(client.state, job.task)
     if client.state.queue.completed < ticket:
         _wait_as_caller(client, ticket)

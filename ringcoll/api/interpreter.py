@@ -21,6 +21,7 @@ from ringcoll.kernels.layouts.python import Element, Interpreter
 from ringcoll.kernels.operations import ALL_OPERATIONS
 from ringcoll.kernels.python.callables import fill_forever, forever
 from ringcoll.runtime.reductions import operations_for
+from ringcoll.runtime.signals import install_signals, interruptible
 
 PLAN_ONLY = object()
 _FORMATS = "?bBhHiIlLqQefd"  # of the buffer protocol, whose letters NumPy shares
@@ -164,6 +165,7 @@ def interpreter() -> Interpreter:
         name: each for name, each in classes.items() if isinstance(each, type) and issubclass(each, BaseException)
     }
     fill_forever(static_record(ExceptionClasses), by_name=by_name)
+    install_signals()
     record = static_record(Interpreter)
     for number, name in enumerate(map(sys.intern, ALL_OPERATIONS)):
         _operations.add(id(name), None, name, number=number)
@@ -180,7 +182,8 @@ def interpreter() -> Interpreter:
         name_operations=lambda dtype: ", ".join(operations_for(dtype)),
         exclusive_scan=TRAITS[Collective.EXCLUSIVE_SCAN], auto=sys.intern("auto"), plan_only=PLAN_ONLY,
         make_array=np.array, make_empty=np.empty, item_name="item",
-        describe=_describe, learn_element=_learn_element, learn_operation=_operation_for, overlaps=_overlaps,
+        describe=interruptible(_describe), learn_element=interruptible(_learn_element),
+        learn_operation=interruptible(_operation_for), overlaps=interruptible(_overlaps),
         **({"array_type": np.ndarray} if knows_array_layout() else {}),
     )  # fmt: skip
     return record

@@ -8,7 +8,6 @@ from typing import cast
 from ringcoll.api.settings import Settings, read_settings, timeout_from_environment
 from ringcoll.dropin import datatypes, engines
 from ringcoll.dropin.datatypes import HANDLE_MASK
-from ringcoll.dropin.signals import uninterrupted
 from ringcoll.dropin.tallies import Tallies
 from ringcoll.kernels.cache import static_record
 from ringcoll.kernels.dialect.records import address_in_python, pack
@@ -16,6 +15,7 @@ from ringcoll.kernels.dialect.types import Address, Borrowed
 from ringcoll.kernels.layouts.dropin import Comm, Dropin, Route
 from ringcoll.kernels.layouts.index import Index
 from ringcoll.runtime.failure import lifetime
+from ringcoll.runtime.signals import uninterrupted
 from ringcoll.runtime.team import mpi, origin
 from ringcoll.runtime.team.mpi import MPI
 
@@ -28,7 +28,9 @@ index = Index()
 _served: dict[int, "Served"] = {}
 _used_handles: set[int] = set()  # which MPI has freed, and may give out again
 _everyone: list["Scope"] = []
-_expected: dict[int, tuple[object, "Scope"]] = {}  # the results of `Idup`, by the address of their object
+_expected: dict[
+    int, tuple[weakref.ref[MPI.Comm], "Scope"]
+] = {}  # the results of `Idup`, by the address of their object
 
 
 class RankSet:
@@ -154,9 +156,14 @@ def stop_serving() -> None:
 lifetime.before_finalize.append(stop_serving)
 
 
+def _expected_as(comm: MPI.Comm) -> int:
+    """The key of the result of `Idup` that has this handle, or zero."""
+    return next((key for key, (child, _) in _expected.copy().items() if child() == comm), 0)
+
+
 def served(comm: MPI.Comm) -> Served | None:
     found = _find(comm)
-    if not found and id(comm) in _expected and enrol(comm):
+    if not found and _expected_as(comm) and enrol(comm):
         return served(comm)
     return found if found and found.record.spared != id(comm) else None
 
@@ -165,7 +172,7 @@ def enrol(comm: MPI.Comm) -> int:
     """The address of a new `Comm`, or zero where mpi4py has to speak for itself."""
     if not comm or not mpi.is_running() or origin.is_forked():
         return 0
-    scope = _expected.pop(id(comm))[1] if id(comm) in _expected else next(iter(_everyone), None)
+    scope = _expected.pop(key)[1] if (key := _expected_as(comm)) else next(iter(_everyone), None)
     record.serves_all = bool(_everyone or _expected)
     try:
         found = _find(comm) or (Served(comm, scope) if scope else None)

@@ -34,9 +34,8 @@ class Service:
         team = Team.gather(MpiBootstrap(comm, owns=False), settings.timeout)
         topology, tuning = agreed_topology(team, settings), agreed_tuning(team, settings)
         self.engine = engine = Engine(team, settings.shared, settings.trace)
-        self._planner = Planner(
-            engine, selector_for(engine, topology, tuning, settings.reproducible), None, settings.algorithm
-        )
+        selector = selector_for(engine, topology, tuning, settings.reproducible)
+        self._hooks = Planner(engine, selector, None, settings.algorithm).attach()
         self.is_local = not engine.state.transport.is_remote
         self.has_requests = self.is_local and all(member.has_threads for member in team.members)
         self.can_serve_again = not (mpi.tolerates_faults() or settings.trace)

@@ -9,7 +9,7 @@ from functools import cache, partial, wraps
 from typing import Any, NoReturn
 
 from ringcoll.api import collectives
-from ringcoll.dropin import buffers, comms, complaints, datatypes, engines, objects, signals, tallies
+from ringcoll.dropin import buffers, comms, complaints, datatypes, engines, objects, tallies
 from ringcoll.kernels.dialect.records import address_in_python, pack
 from ringcoll.kernels.layouts.collectives import Collective
 from ringcoll.kernels.layouts.dropin import Blocks, RequestVariant, Route, Variant, Waits
@@ -171,9 +171,8 @@ def _note_failure(error: BaseException) -> None:
 
 
 def _raise_failure() -> NoReturn:
-    error, comms.record.has_failures = _failures[0], False
-    _failures.clear()
-    raise error
+    comms.record.has_failures = len(_failures) > 1
+    raise _failures.pop(0)
 
 
 def _fill_record() -> None:
@@ -195,7 +194,6 @@ def _fill_record() -> None:
 @cache
 def _install() -> None:
     collectives.install()
-    signals.install()
     _fill_record()
     _replace_collectives()
     _replace_requests()

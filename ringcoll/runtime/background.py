@@ -39,7 +39,14 @@ class Background:
         self._client.has_monitor = True
 
     def _monitor(self) -> None:
-        _command("monitor")(self._address)
+        while not self._client.is_monitor_stopping:
+            try:
+                _command("monitor")(self._address)
+            except BaseException:  # from a callback, and with no caller to raise it in
+                import logging
+
+                logging.getLogger("ringcoll").exception("a handle's callback raised")
+                _libc.sem_post(self._attention)
 
     def hurry(self) -> None:
         """Have even small calls taken up at once."""

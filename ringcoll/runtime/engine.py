@@ -23,6 +23,7 @@ from ringcoll.runtime.failure.watch import Watch
 from ringcoll.runtime.memory.heap import Heap
 from ringcoll.runtime.memory.host import HostMemory
 from ringcoll.runtime.plans import Prepared, prepared_of
+from ringcoll.runtime.signals import interruptible
 from ringcoll.runtime.signature import Signature
 from ringcoll.runtime.team.bootstrap import pause
 from ringcoll.runtime.team.members import Team
@@ -51,9 +52,9 @@ class Engine:
         self.client = pack(Client, state=self.state)
         self.background = Background(self.client)
         self._hooks = {
-            "look": self.watch.look,  # into a call that has stalled
+            "look": interruptible(self.watch.look),  # into a call that has stalled
             "fail": self.watch.fail,
-            "start_monitor": self.background.start_monitor,
+            "start_monitor": interruptible(self.background.start_monitor),
         }
         for name, hook in self._hooks.items():
             setattr(self.client, name, hook)

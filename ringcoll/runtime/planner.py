@@ -23,6 +23,7 @@ from ringcoll.kernels.operations import ALL_OPERATIONS, HALVES
 from ringcoll.runtime.engine import Engine
 from ringcoll.runtime.plans import ExchangePlan, Fields, Prepared, TablePlan, prepared_of
 from ringcoll.runtime.reductions import reduction_for
+from ringcoll.runtime.signals import interruptible
 from ringcoll.runtime.signature import WITH_COUNTS, Signature, type_label
 from ringcoll.runtime.tables import Place, Recipe, schedule_of, table_for
 from ringcoll.schedule import Schedule
@@ -60,16 +61,18 @@ class Planner:
         self._plans, self._retired = Index(), list[Index]()
         self._numbers: dict[Any, int] = {"auto": 0}
         self._next_number = count(1).__next__
-        # The client only borrows these. Or else an algorithm that refers to its communicator would keep that open.
-        self._hooks = {
-            "algorithms": self._numbers,
-            "plan": self.plan,
-            "number_algorithm": self._number,
-            "name_plan": _name,
-        }
-        for name, hook in self._hooks.items():
-            setattr(engine.client, name, hook)
-        engine.client.plans = self._plans.buckets
+
+    def attach(self) -> object:
+        """Answer the engine's calls. Whoever can make one must hold the result, which the engine only borrows.
+
+        Otherwise an algorithm that refers to its communicator would keep that open.
+        """
+        client = self._engine.client
+        hooks = {"plan": interruptible(self.plan), "number_algorithm": self._number, "name_plan": _name}
+        for name, hook in {**hooks, "algorithms": self._numbers}.items():
+            setattr(client, name, hook)
+        client.plans = self._plans.buckets
+        return hooks
 
     def forget(self) -> None:
         """Choose anew from the next call on. The old plans stay a while, as a job may be about to post one."""

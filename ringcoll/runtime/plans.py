@@ -2,6 +2,7 @@
 
 import hashlib
 import weakref
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -20,11 +21,13 @@ from ringcoll.selection import Slicing
 
 Fields = dict[str, Any]
 
-_living: "weakref.WeakValueDictionary[int, Prepared]" = weakref.WeakValueDictionary()
+# By the address of their record. A callback that ran Python would swallow any exception that a signal raised in it.
+_living: "dict[int, weakref.ref[Prepared]]" = {}
 
 
 def prepared_of(plan: Plan | None) -> "Prepared | None":
-    return _living.get(address_in_python(plan)) if plan else None
+    found = _living.get(address_in_python(plan)) if plan else None
+    return found() if found else None
 
 
 class Prepared:
@@ -37,7 +40,8 @@ class Prepared:
         self.signature = signature
         digest = int.from_bytes(hashlib.blake2b(signature.pack(), digest_size=8).digest(), "little", signed=True)
         self.record = pack(Plan, signature=signature.pack(), digest=digest, **fields)
-        _living[address_in_python(self.record)] = self
+        address = address_in_python(self.record)
+        _living[address] = weakref.ref(self, partial(_living.pop, address))
 
     def receives(self) -> list[Request]:
         """Its MPI requests that may write to ringcoll's memory."""

@@ -11,8 +11,10 @@ import threading
 import weakref
 from collections import defaultdict
 from contextlib import suppress
+from functools import partial
 
 from ringcoll.runtime.memory.mappings import anonymous_file, attach, map_shared
+from ringcoll.runtime.signals import when_freed
 from ringcoll.runtime.team.members import Team
 
 _FIRST_PIECES = 8  # in a process's first file
@@ -60,7 +62,7 @@ def _grow(size: int) -> mmap.mmap:
     except OSError:
         os.close(offer.descriptor)
         raise
-    weakref.finalize(mapping, os.close, offer.descriptor).atexit = False
+    when_freed(mapping, partial(os.close, offer.descriptor))
     _own[mapping], _mapped[status.st_dev, status.st_ino] = _Ledger(offer.path, (status.st_dev, status.st_ino)), mapping
     return mapping
 

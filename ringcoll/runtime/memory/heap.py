@@ -4,12 +4,13 @@ import ctypes
 import math
 import mmap
 import os
-import weakref
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from ringcoll.runtime.memory.mappings import address_of_mapping, map_sparse
+from ringcoll.runtime.signals import when_freed
 from ringcoll.runtime.team.members import Team
 
 _ADDRESS_BYTES = 1 << 42  # the most address space that one heap takes; only pages in use take memory
@@ -38,7 +39,7 @@ class Heap:
         length = -(-(self._lead + size) // mmap.PAGESIZE) * mmap.PAGESIZE
         start = self._take(length)
         owner = (ctypes.c_char * size).from_buffer(self._mapping, start + self._lead)
-        weakref.finalize(owner, self._give_back, start, length).atexit = False
+        when_freed(owner, partial(self._give_back, start, length))
         return np.frombuffer(memoryview(owner), np.uint8).view(dtype).reshape(shape)
 
     def _take(self, length: int) -> int:

@@ -1,5 +1,6 @@
 """`async_op`, `plan` and users' functions."""
 
+import threading
 import time
 
 import numpy as np
@@ -81,3 +82,20 @@ def test_a_users_function_is_proved_before_it_runs(comm):
         comm.all_reduce(x, algorithm=forgetful)
     assert (comm.all_reduce(x, algorithm=star) == comm.size).all()
     assert comm.stats()["algorithm"] == "star"
+
+
+@pytest.mark.mpi(min_size=2)
+def test_callbacks_go_on_after_one_that_raises_a_base_exception(comm, everyones):
+    def leave(handle):
+        done.set()
+        if threading.current_thread() is not threading.main_thread():
+            raise SystemExit
+
+    for _ in range(2):
+        done = threading.Event()
+        if comm.rank:
+            everyones(None)
+        comm.all_reduce(np.ones(100_000), async_op=True).add_done_callback(leave)
+        if not comm.rank:
+            everyones(None)
+        assert done.wait(30)

@@ -44,7 +44,7 @@ def check_interrupted(alarms, call, step, longest_seconds=5e-4):
         call.out.fill(BLANK)
         step()
         alarms.faults["a wrong result afterwards"] += not call.is_right()
-    assert not +alarms.faults
+    assert not +alarms.faults, alarms.faults
 
 
 @pytest.mark.parametrize("form", COMMUNICATOR_FORMS)
@@ -106,11 +106,11 @@ def test_first_calls_that_make_a_plan(alone, alarms):
         alarms.interrupt(run, 2e-3, repeats=False)
         out.fill(0)
         alarms.faults["a wrong result afterwards"] += not (run() == 1).all()
-    assert not +alarms.faults
+    assert not +alarms.faults, alarms.faults
 
 
 def test_shared_arrays(alone, alarms):
-    """They are kept, as Python itself ignores an exception in a finaliser."""
+    """They are kept, so that a half-made one would show as two that share memory."""
     arrays = []
     for _ in range(ROUNDS):
         alarms.interrupt(lambda: arrays.append(alone.empty(1000)), 1e-3, repeats=False)
@@ -118,7 +118,7 @@ def test_shared_arrays(alone, alarms):
     for number, array in enumerate(arrays):
         array.fill(number)
     assert [alone.all_reduce(array).mean() for array in arrays] == list(range(len(arrays)))
-    assert not +alarms.faults
+    assert not +alarms.faults, alarms.faults
 
 
 def test_split_and_close(alone, alarms):
@@ -130,7 +130,7 @@ def test_split_and_close(alone, alarms):
         alarms.interrupt(parts[-1].close, 1e-3, repeats=False)
         while parts:
             parts.pop().close()
-    assert not +alarms.faults
+    assert not +alarms.faults, alarms.faults
 
 
 def test_a_blocking_call_that_is_left_in_a_wait_fails_its_communicator(tracing):

@@ -1,5 +1,7 @@
 """Nonblocking collectives, whose requests must pass for MPI's own."""
 
+import time
+
 import numpy as np
 import pytest
 from mpi4py import MPI
@@ -144,3 +146,34 @@ def test_a_persistent_call_among_accelerated_ones(near):
         MPI.Prequest.Waitall([near.Iallreduce(MPI.IN_PLACE, y), persistent])
     assert x == y == SIZE**3 and near.stats()["fell_through"]["Allreduce_init"] == 1
     persistent.Free()
+
+
+@pytest.mark.mpi(min_size=2)
+def test_each_failure_is_raised_and_no_message_is_lost_to_one():
+    comms = [ringcoll.accelerate(WORLD.Dup()) for _ in range(2)]
+    requests = [comm.Iallreduce(MPI.IN_PLACE, np.ones(1 + (RANK == 0))) for comm in comms]
+    message, sent = WORLD.irecv(source=RANK), WORLD.isend("kept", RANK)
+    failures, deadline = 0, time.monotonic() + 30
+    while failures < 2 and time.monotonic() < deadline:
+        try:
+            MPI.Request.Testall(requests)
+        except ringcoll.MismatchError:
+            failures += 1
+    assert failures == 2 and message.wait() == "kept"
+    MPI.Request.Waitall([sent, *requests])
+    for comm in comms:
+        comm.Free()
+
+
+def test_ranks_may_first_use_a_nonblocking_duplicate_through_different_objects(near):
+    twin, request = near.Idup()
+    request.Wait()
+    x = np.ones(1)
+    (MPI.Intracomm(twin) if RANK % 2 else twin).Allreduce(MPI.IN_PLACE, x)
+    assert x[0] == SIZE
+    twin.Free()
+
+
+def test_no_buffer_with_counts_is_left_for_mpi_to_refuse(near):
+    with pytest.raises((MPI.Exception, ValueError)):
+        near.Allgatherv(np.ones(2), [None, [2] * SIZE, range(0, 2 * SIZE, 2), MPI.DOUBLE])

@@ -42,7 +42,7 @@ def check_interrupted(alarms, step, is_right, longest_seconds=5e-4):
     for _ in range(ROUNDS):
         alarms.interrupt(step, longest_seconds)
         alarms.faults["a wrong result afterwards"] += not is_right()
-    assert not +alarms.faults
+    assert not +alarms.faults, alarms.faults
 
 
 def check_call(alarms, call, finish=lambda request: None):
@@ -126,7 +126,7 @@ def test_a_free_that_is_interrupted_leaves_no_layout_behind(alone, alarms):
             alarms.faults["an old layout"] += out[1] != stride
         alarms.interrupt(partial(free_all, datatypes), 5e-5, repeats=False)
         free_all(datatypes)
-    assert not +alarms.faults
+    assert not +alarms.faults, alarms.faults
 
 
 def free_all(handles):
@@ -162,7 +162,7 @@ def test_first_calls_that_make_a_plan(alone, alarms):
         out.fill(0)
         alone.Allreduce(x, out, op)
         alarms.faults["a wrong result afterwards"] += not (out == 1).all()
-    assert not +alarms.faults
+    assert not +alarms.faults, alarms.faults
 
 
 def run_once_despite(alarms, call, longest_seconds):

@@ -1,12 +1,13 @@
-"""Wraps the program's signal handlers, so that none runs inside a call. `kernels/python/signals.py` says how."""
+"""Wraps the program's signal handlers, so that calls control them. `kernels/python/signals.py` says how."""
 
 import _signal  # type: ignore[import-not-found]
 import ctypes
 import threading
+import weakref
 from collections.abc import Callable
 from functools import wraps
 from types import BuiltinFunctionType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from ringcoll.kernels.cache import static_record
 from ringcoll.kernels.layouts.python import Signals
@@ -15,11 +16,35 @@ from ringcoll.kernels.python.callables import compiled_function, fill_forever
 _SIGACTION_BYTES = 256  # more than any `struct sigaction`
 _set_handler, _get_handler = _signal.signal, _signal.getsignal
 _libc = ctypes.PyDLL(None)
+_watched: "dict[int, weakref.ref[object]]" = {}
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def uninterrupted(function: Callable[..., Any]) -> Callable[..., Any]:
     """The function, with the handlers of signals deferred until it has returned."""
     return compiled_function("uninterrupted_function", function)
+
+
+def interruptible(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, made to raise whatever a signal's handler raises inside it."""
+    return compiled_function("interruptible_function", function)
+
+
+def interruptible_method(method: F) -> F:
+    """The same as a decorator. The compiled code is loaded only when the method is called."""
+    return cast(F, wraps(method)(lambda *arguments, **keywords: interruptible(method)(*arguments, **keywords)))
+
+
+def when_freed(value: object, function: Callable[[], None]) -> None:
+    """As `weakref.finalize`, in which Python would ignore a handler's exception. It does not run at exit."""
+
+    def finish(reference: "weakref.ref[object]") -> None:
+        del _watched[id(reference)]
+        function()
+
+    reference = weakref.ref(value, uninterrupted(finish))
+    _watched[id(reference)] = reference
 
 
 def _wrapped(handler: Any) -> Any:
@@ -54,7 +79,7 @@ def _wrap_handlers() -> None:
     static_record(Signals).are_handlers_wrapped = True
 
 
-def install() -> None:
+def install_signals() -> None:
     """Any thread may call this. Only the main one can set handlers, so it wraps them at its first call."""
     main = threading.main_thread().ident
     fill_forever(static_record(Signals), main_thread=main, deferred={}, wrap_handlers=_wrap_handlers)
