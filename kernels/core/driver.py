@@ -82,13 +82,13 @@ def spin(state: State, patience: int) -> bool:
 def _serve_mpi(state: State, awake_until: int) -> int:
     """Probe, which moves the program's own messages. MPI does not say whether it did, but its time does.
 
-    Returns the time until which the rank should stay awake for more.
+    Returns the time until which the rank should stay awake for more. Over a network the times vary too much to tell.
     """
     waiting, start = state.waiting, now_ns()
     probe(state.transport)
     end = now_ns()
     waiting.quickest_probe_ns = min(waiting.quickest_probe_ns or end - start, end - start)
-    if end - start <= 2 * waiting.quickest_probe_ns + _WORKING_PROBE_NS:
+    if state.transport.is_remote or end - start <= 2 * waiting.quickest_probe_ns + _WORKING_PROBE_NS:
         return awake_until
     return min(max(awake_until, end) + _CREDIT_NS, end + _MOST_CREDIT_NS)
 

@@ -46,6 +46,8 @@ class _FieldsFromAnnotations(type(ctypes.Structure)):  # type: ignore[misc]
             else c_type(annotation)
             for name, annotation in cls.__annotations__.items()
         }
+        if unheeded := [name for name in kinds if vars(cls).get(name)]:
+            raise TypeError(f"{cls.__name__}.{unheeded[0]} has a default other than zero, at which every field starts")
         if kinds:
             cls._fields_ = [(name, kind.storage) for name, kind in kinds.items()]
             cls.c_fields = {name: (getattr(cls, name).offset, kind) for name, kind in kinds.items()}

@@ -47,7 +47,7 @@ class Variant(Record):
     tally_row: int
     blocks: Blocks = Blocks.EVEN
     is_nonblocking: bool = False
-    has_buffers: bool = True
+    has_buffers: bool = False
     route: Route = Route.RINGCOLL  # unless all its calls go to MPI
     helper: Borrowed | None = None  # a Python function that does part of its work
 

@@ -45,6 +45,6 @@ class TransportTable(Record):
     byte_type: MpiHandle = 0
     probe_source: CInt = 0
     probe_tag: CInt = 0
-    is_concurrent: bool = True  # ringcoll's own thread may call it, beside the program's
+    is_concurrent: bool = False  # ringcoll's own thread may call it, beside the program's
     only_thread: int = 0  # the one thread that may call it, or zero for any that is in a collective
     error: CInt = 0  # the first

@@ -57,7 +57,8 @@ class GlooTransport(Transport):
         posts: Any = self._posts
         send, receive = (cast(Any, ctypes.cast(post, ctypes.c_void_p).value or 0) for post in posts)
         # Gloo's sends all wait for their receives, so one function serves for both kinds.
-        self.table = TransportTable(bool(peers), send, send, receive, symbol("poll_request"), symbol("probe_nothing"))
+        poll, probe = symbol("poll_request"), symbol("probe_nothing")
+        self.table = TransportTable(bool(peers), send, send, receive, poll, probe, is_concurrent=True)
 
     def _post(self, verb: str, address: int, size: int, _type: int, peer: int, tag: int, _comm: int, at: int) -> int:
         request = Request.from_address(at)

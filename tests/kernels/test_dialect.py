@@ -14,6 +14,7 @@ from ringcoll.kernels import operations
 from ringcoll.kernels.build import sources
 from ringcoll.kernels.build.errors import BuildError
 from ringcoll.kernels.build.units import compile_unit
+from ringcoll.kernels.dialect.records import Record
 from ringcoll.kernels.layouts.cpython import ExceptionClasses
 from ringcoll.kernels.reductions.vector import define
 from ringcoll.kernels.target import target_machine
@@ -167,3 +168,10 @@ def test_an_edit_rebuilds_only_the_files_that_depend_on_it(tmp_path, monkeypatch
     assert {"core.binder", "dropin.methods"} <= changed_by("layouts/plan.py", "    piece: int", "    piece: float")
     monkeypatch.undo()
     digests()
+
+
+def test_a_record_refuses_a_default_that_it_would_not_heed():
+    with pytest.raises(TypeError, match="is_on has a default other than zero"):
+
+        class Switch(Record):
+            is_on: bool = True

@@ -174,6 +174,7 @@ def test_ranks_may_first_use_a_nonblocking_duplicate_through_different_objects(n
     twin.Free()
 
 
+@pytest.mark.skipif(MPI.get_vendor()[0] == "Open MPI", reason="it crashes on this call")
 def test_no_buffer_with_counts_is_left_for_mpi_to_refuse(near):
     with pytest.raises((MPI.Exception, ValueError)):
         near.Allgatherv(np.ones(2), [None, [2] * SIZE, range(0, 2 * SIZE, 2), MPI.DOUBLE])
