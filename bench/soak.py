@@ -1,4 +1,4 @@
-"""Seeded random collectives, lengths, counts, types, strides, schedules and skew, with every result checked.
+"""Seeded random collectives, lengths, counts, types, strides, schedules, skew, forks and frees, with every result checked.
 
     mpirun -n 4 python bench/soak.py --calls 1000000
 
@@ -66,6 +66,7 @@ class Checker:
     def __init__(self, comm: ringcoll.Communicator, common: random.Random, own: random.Random) -> None:
         self.comm, self.common, self.own = comm, common, own
         self.shared = comm.empty(8 * (LARGEST + comm.size), np.uint8)
+        self.reused = np.empty_like(self.shared)
         ramp = np.arange(LARGEST + comm.size + PERIOD) % PERIOD
         self.ramps = {name: ramp.astype(name) for name in TYPES}
 
@@ -89,13 +90,23 @@ class Checker:
             return int(result is not None)
         return int(np.count_nonzero(result != expected)) if result.shape == expected.shape else len(expected) or 1
 
+    def fork_and_free(self) -> int:
+        """Returns 1 if a child's writes have reached the array that is used again. That is then replaced."""
+        self.reused[:] = 1
+        if not (child := os.fork()):
+            self.reused[:] = 2
+            os._exit(0)
+        is_wrong = os.waitpid(child, 0)[1] != 0 or (self.reused != 1).any()
+        self.reused = np.empty(len(self.shared) + self.own.randrange(4096), np.uint8)
+        return int(is_wrong)
+
     def _placed(self, array: np.ndarray, may_share: bool) -> np.ndarray:
-        """The same values: in a strided view, in shared memory, or where they are."""
+        """The same values: in a strided view, in shared memory, in an array that is used again, or where they are."""
         choice = self.own.random()
         if choice < 0.2:
             place = np.empty(2 * len(array), array.dtype)[:: self.own.choice([2, -2])]
-        elif choice < 0.6 and may_share:
-            place = self.shared[: array.nbytes].view(array.dtype)
+        elif choice < 0.8 and may_share:
+            place = (self.shared if choice < 0.4 else self.reused)[: array.nbytes].view(array.dtype)
         else:
             return array
         place[:] = array
@@ -142,7 +153,8 @@ def resources() -> tuple[int, int, int]:
     """Private resident bytes, descriptors, and ringcoll's shared segments."""
     gc.collect()
     private = int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0]) << 10
-    return private, len(os.listdir("/proc/self/fd")), Path("/proc/self/maps").read_text().count("memfd:ringcoll")
+    files = {line.split()[4] for line in Path("/proc/self/maps").read_text().splitlines() if "memfd:ringcoll" in line}
+    return private, len(os.listdir("/proc/self/fd")), len(files)
 
 
 def main() -> int:
@@ -162,6 +174,8 @@ def main() -> int:
                 notice(f"{call + 1:,} calls")
             if own.random() < 0.001:
                 time.sleep(own.expovariate(1000))
+            if own.random() < 0.0005:
+                wrong += checker.fork_and_free()
             wrong += checker.wrong(cases[int(CASES * common.random() ** 4)], call)
         growth = resources()[0] - halfway[0]
     del checker

@@ -95,9 +95,9 @@ class Communicator(Collectives):
     ) -> None:
         self.rank, self.size = team.rank, team.size
         self._settings, self.topology = settings, topology
-        self._engine = engine = Engine(team, settings.shared, settings.trace)
+        self._engine = engine = Engine(team, settings.shared, settings.trace, settings.shares_arrays)
         self._emulation = Emulation(team.rank, topology, clocks) if clocks else None
-        self._selector = selector_for(engine, topology, tuning, settings.reproducible)
+        self._selector = selector_for(engine, topology, tuning, settings)
         self._planner = Planner(engine, self._selector, self._emulation, settings.algorithm)
         self._hooks = self._planner.attach()
         self._ringcoll_client = address_in_python(engine.client)
@@ -134,7 +134,7 @@ class Communicator(Collectives):
             raise ValueError(f"the shape {lengths} has a length below zero")
         element = arrays.element_type(dtype)
         self._meet_for_empty()
-        if not self._engine.state.heap:
+        if not self._engine.has_shared_arrays:
             self._planner.forget()  # `auto` chooses differently from now on
         return self._engine.empty(lengths, element)
 

@@ -124,7 +124,13 @@ def compiled_imports(folder):
 
 @pytest.mark.parametrize(
     ("folder", "others"),
-    [("core", {"memory", "transport"}), ("memory", set()), ("transport", set()), ("graphs", set())],
+    [
+        ("core", {"memory", "transport"}),
+        ("memory", set()),
+        ("transport", set()),
+        ("graphs", set()),
+        ("sharing", {"memory"}),
+    ],
 )
 def test_the_core_and_its_boundaries_know_nothing_of_python(folder, others):
     used = compiled_imports(folder)

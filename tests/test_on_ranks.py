@@ -12,6 +12,7 @@ EVERYTHING = [
     *COLLECTIVES,
     "test_random_schedules.py",
     "test_shared_arrays.py",
+    "test_ordinary_arrays.py",
     "test_pulls.py",
     "test_stores.py",
     "test_reproducible.py",

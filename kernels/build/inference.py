@@ -3,7 +3,7 @@
 import operator
 from enum import IntEnum
 from types import UnionType
-from typing import Any
+from typing import Annotated, Any, get_origin
 
 from numba import types
 from numba.core import typing
@@ -44,7 +44,7 @@ class Inference(typing.Context):
             return Value(Form.ENUM, type(value))
         if isinstance(value, Address):
             return ADDRESS
-        if isinstance(value, UnionType):  # a span's item
+        if isinstance(value, UnionType) or get_origin(value) is Annotated:  # a span's item
             return Constant(value)
         is_class = isinstance(value, type) and issubclass(value, Record | IntEnum | Address | Borrowed)
         is_builtin = getattr(value, "__module__", "").startswith("ringcoll.") and callable(value)

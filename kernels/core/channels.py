@@ -131,7 +131,8 @@ def take(state: State, exchange: Exchange, channel: Channel) -> bool:
             return False
         size = min(size, exchange.message_bytes)
     elif loan != Loan.NONE:
-        source, state.has_borrowed = state.heap + fifo.place if loan == Loan.HEAP else Address(fifo.place), True
+        source = state.heaps[channel.peer] + fifo.place if loan == Loan.HEAP else Address(fifo.place)
+        state.has_borrowed = True
     elif has_fifo:
         place = remainder(channel.moved, fifo.room) if channel.moved else 0
         source, size = state.memory + fifo.place + place, min(fifo.written - channel.moved, fifo.room - place)

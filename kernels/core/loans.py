@@ -1,6 +1,6 @@
 """Lets a user's array stand in for a slot that would only copy it.
 
-The sender decides alone, and says so in the header beside the slot. It can lend an array in the shared heap, and where
+The sender decides alone, and says so in the header beside the slot. It can lend an array in its shared heap, and where
 the plan pulls, any array without gaps. If the reader's reduction finishes the chunk, the sender may also have it write
 the result back, which saves a second copy.
 """
@@ -37,12 +37,12 @@ def _borrow(state: State, plan: Plan, table: Table, number: int, move: Move, cou
         if header.loan == Loan.PULL:
             _pull_source(state, plan, move, index, header, count)
             continue
-        assert 0 <= header.place < state.heap_bytes
-        plan.arguments[index].address = state.heap + header.place
+        assert state.heaps[header.lender] and header.place >= 0
+        address = plan.arguments[index].address = state.heaps[header.lender] + header.place
         if header.loan == Loan.HEAP_FOR_RESULT:
             target = plan.arguments[move.sources + move.targets + added]
             clear(target)
-            target.address, added = state.heap + header.place, added + 1
+            target.address, added = address, added + 1
     return added
 
 
@@ -67,11 +67,12 @@ def apply_loans(state: State, plan: Plan, table: Table, number: int, move: Move,
     ):
         header.loan = Loan.NONE
         return targets
+    header.lender = state.rank
     if in_heap(state, address):
         is_for_result = move.loan == Lends.INPUT_FOR_RESULT and call.in_place
         header.loan, header.place = Loan.HEAP_FOR_RESULT if is_for_result else Loan.HEAP, address - state.heap
     else:
-        header.loan, header.lender, header.place = Loan.PULL, state.rank, int(address)
+        header.loan, header.place = Loan.PULL, int(address)
     if header.loan != Loan.HEAP_FOR_RESULT and served < state.size - 1:  # or every other rank has the result already
         state.has_lent = True
     assign(arguments[move.sources], arguments[move.sources + targets - 1])

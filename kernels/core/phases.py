@@ -15,12 +15,30 @@ from ringcoll.kernels.dialect.builtins import address_of
 from ringcoll.kernels.dialect.functions import compiled, inlined
 from ringcoll.kernels.dialect.libc import allocate, deallocate
 from ringcoll.kernels.dialect.machine import quotient
+from ringcoll.kernels.dialect.types import Address
 from ringcoll.kernels.layouts.call import Call, Lengths, Misfit, Need, Outcome, Phase, Room, Task
-from ringcoll.kernels.layouts.memory import BOUNCE_BYTES
+from ringcoll.kernels.layouts.memory import BOUNCE_BYTES, Side
 from ringcoll.kernels.layouts.plan import Plan
 from ringcoll.kernels.layouts.state import Stage, State
 from ringcoll.kernels.memory import copy_aside, unpack
 from ringcoll.kernels.transport import probe
+
+
+@compiled
+def _copy_ends(side: Side, target: Address, source: Address) -> None:
+    """Between an array and its twin: the bytes at either end that they do not share."""
+    copy_aside(target, source, side.head_bytes)
+    copy_aside(target + side.size - side.tail_bytes, source + side.size - side.tail_bytes, side.tail_bytes)
+
+
+@inlined
+@compiled
+def _succeed(task: Task) -> None:
+    call = task.call
+    written = call.input if call.in_place and call.input.home else call.output
+    if written.home:
+        _copy_ends(written, written.home, written.address)
+    task.outcome = Outcome.DONE
 
 
 @inlined
@@ -83,7 +101,7 @@ def _after_counting(state: State, task: Task) -> None:
     if not counts_meet(table):
         task.outcome = Outcome.COUNTS_DISAGREE
     elif task.phase == Phase.CHECKING:
-        task.outcome = Outcome.DONE
+        _succeed(task)
     else:
         learn_lengths(state, task, table)
         if not (plan and plan.first_bytes <= call.size <= plan.last_bytes):
@@ -116,7 +134,7 @@ def _after_moving(state: State, task: Task) -> None:
             copy_aside(task.copy_to, call.output.address, call.output.size)
         if call.plan.reduction.identity:
             _write_identity(state, call, call.plan)
-        task.outcome = Outcome.DONE
+        _succeed(task)
 
 
 @inlined
@@ -134,6 +152,9 @@ def next_phase(state: State, task: Task) -> None:
     """Afterwards the task is running, or has a need or an outcome."""
     call = task.call
     if task.phase == Phase.NEW:
+        given = call.output if call.in_place and call.output.home else call.input
+        if given.home:
+            _copy_ends(given, given.address, given.home)
         if call.lengths == Lengths.RAGGED and not call.plan.exchange:
             _start_counting(state, task, Phase.COUNTING)
         else:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ringcoll.kernels.dialect.records import Record
 from ringcoll.kernels.dialect.types import Address, Borrowed, CInt, UInt8, UInt16
 
-C_CONTIGUOUS, F_CONTIGUOUS, WRITEABLE = 0x1, 0x2, 0x400  # NumPy's flags
+C_CONTIGUOUS, F_CONTIGUOUS, OWNS_DATA, WRITEABLE = 0x1, 0x2, 0x4, 0x400  # NumPy's flags
 MOST_AXES = 64
 
 
@@ -17,7 +17,7 @@ class ObjectHeader(Record):
 
 
 class ArrayObject(Record):
-    """The start of NumPy 2's PyArrayObject. `api/interpreter.py` checks it against real arrays."""
+    """NumPy 2's PyArrayObject. `api/interpreter.py` checks it against real arrays."""
 
     references: int
     type: Address
@@ -28,6 +28,9 @@ class ArrayObject(Record):
     base: Borrowed | None
     dtype: Borrowed
     flags: CInt
+    weak_references: Address
+    buffer_info: Address
+    handler: Borrowed | None  # the capsule of the allocator that its data is from
 
 
 class Export(Record):

@@ -34,6 +34,10 @@ class Side(Record):
     size: int
     counts: Span[int]  # of the block for each rank
     starts: Span[int]
+    # Where `address` is that of the twin of an ordinary array, in the shared heap:
+    home: Address  # the array's own
+    head_bytes: int  # at its start, and at its end, that lie on pages which the two do not share
+    tail_bytes: int
 
 
 class Argument(Record):

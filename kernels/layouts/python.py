@@ -10,6 +10,7 @@ from ringcoll.kernels.layouts.collectives import Collective, Traits
 from ringcoll.kernels.layouts.cpython import Export, Tensor
 from ringcoll.kernels.layouts.index import Buckets
 from ringcoll.kernels.layouts.memory import Side
+from ringcoll.kernels.layouts.sharing import Segment
 from ringcoll.kernels.layouts.state import State
 from ringcoll.kernels.layouts.words import Word
 
@@ -106,6 +107,7 @@ class Buffer(Record):
     value: Borrowed | None  # the argument, while it is being checked
     owner: Owned | None  # keeps its memory alive, unless `export` does
     element: Element
+    segment: Segment | None  # if the call uses its twin in the shared heap
     is_writable: bool
     unit_bytes: int  # of what its counts count
     low: Address  # these two bound its memory, where that is known

@@ -16,7 +16,7 @@ class Loan(IntEnum):
     """Where a sender has left some data."""
 
     NONE = 0  # in staging memory
-    HEAP = 1  # in its own array, at a place in the shared heap
+    HEAP = 1  # in its own array, at a place in its shared heap
     HEAP_FOR_RESULT = 2  # the same, and the reader is to write the chunk's result there
     PULL = 3  # in its own array, at an address in its process
 

@@ -133,8 +133,9 @@ class State(Record):
     host_ranks: int
     all_done: int  # slices that every rank of the host is known to have finished
     bytes_to: Span[int]
-    heap: Address
+    heap: Address  # this process's, if the host's other ranks can reach it
     heap_bytes: int
+    heaps: Span[Address]  # by rank, for those of this host
     cold_bytes: int  # from which a call's arrays do not stay in the cache
     copier: Embedded[Copier]
     transport: Embedded[TransportTable]

@@ -14,6 +14,7 @@ from ringcoll.kernels.python.arrays import make_output
 from ringcoll.kernels.python.capi import PyObject_GetAttr, PyObject_GetItem, PyTuple_New
 from ringcoll.kernels.python.checker import amount
 from ringcoll.kernels.python.objects import PYTHON, none
+from ringcoll.kernels.python.sharing import spoil
 
 _SHOWN = 8  # pairs of ranks that disagree
 
@@ -82,6 +83,9 @@ def _refuse_misfit(rank: int, job: Job) -> None:
 @with_gil
 def _raise_failure(client: Client, job: Job) -> None:
     task, outcome, table = job.task, job.task.outcome, job.task.table
+    if outcome in (Outcome.CANCELLED, Outcome.MISFIT):
+        spoil(job.source)
+        spoil(job.target)
     error = client.verdict if outcome == Outcome.CANCELLED else job.error
     if error:
         if outcome == Outcome.CANCELLED:

@@ -21,6 +21,7 @@ from ringcoll.kernels.python.needs import look, serve
 from ringcoll.kernels.python.objects import PYTHON, set_slot, slot_of
 from ringcoll.kernels.python.outcomes import conclude, give_up, refuse_ended
 from ringcoll.kernels.python.plans import plan_job
+from ringcoll.kernels.python.sharing import share_buffers
 
 
 @inlined
@@ -31,6 +32,7 @@ def prepare(client: Client, job: Job) -> None:
         collect(client)
         refuse_ended(client)
     plan_job(client, job)
+    share_buffers(client, job)
 
 
 @with_gil

@@ -16,7 +16,7 @@ DEFAULT_TIMEOUT = 600.0
 
 
 class Settings(NamedTuple):
-    """All ranks must have the same, apart from `timeout` and the paths `trace` and `tuning`."""
+    """All ranks must have the same, apart from `timeout`, `shares_arrays` and the paths `trace` and `tuning`."""
 
     topology: Source
     emulate: float  # the least slowing of the clock, or 0 for real time
@@ -26,6 +26,8 @@ class Settings(NamedTuple):
     trace: str
     tuning: str
     reproducible: bool = False
+    shares_arrays: bool = True
+    is_for_tensors: bool = False  # PyTorch's, which stay in private memory
 
     @property
     def shared(self) -> bool:
@@ -43,8 +45,8 @@ def _choice(name: str, choices: list[str]) -> str:
     return value
 
 
-def _switch(name: str) -> bool:
-    value = _variable(name, "0").lower()
+def _switch(name: str, default: str = "0") -> bool:
+    value = _variable(name, default).lower()
     if value not in ("0", "1", "false", "true", "no", "yes", "off", "on"):
         raise ValueError(f"RINGCOLL_{name} is {value!r}; use 1 or 0")
     return value in ("1", "true", "yes", "on")
@@ -80,4 +82,5 @@ def read_settings(topology: Any, emulate: float, timeout: Any, reproducible: boo
         require_writable(trace)
     tuning = _variable("TUNING", "")
     reproducible = _switch("REPRODUCIBLE") if reproducible is None else bool(reproducible)
-    return Settings(topology, float(emulate or 0), transport, algorithm, float(timeout), trace, tuning, reproducible)
+    scale, shares = float(emulate or 0), _switch("SHARE_ARRAYS", "1")
+    return Settings(topology, scale, transport, algorithm, float(timeout), trace, tuning, reproducible, shares)

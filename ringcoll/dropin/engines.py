@@ -11,6 +11,7 @@ from ringcoll.kernels.layouts.call import ENDLESS
 from ringcoll.kernels.python.callables import compiled_function
 from ringcoll.runtime.engine import Engine
 from ringcoll.runtime.failure import lifetime, shutdown
+from ringcoll.runtime.memory.sharing import keep_pages_in_place
 from ringcoll.runtime.planner import Planner
 from ringcoll.runtime.team import mpi
 from ringcoll.runtime.team.members import Team
@@ -33,8 +34,8 @@ class Service:
     def __init__(self, comm: MPI.Intracomm, settings: Settings) -> None:
         team = Team.gather(MpiBootstrap(comm, owns=False), settings.timeout)
         topology, tuning = agreed_topology(team, settings), agreed_tuning(team, settings)
-        self.engine = engine = Engine(team, settings.shared, settings.trace)
-        selector = selector_for(engine, topology, tuning, settings.reproducible)
+        self.engine = engine = Engine(team, settings.shared, settings.trace, settings.shares_arrays)
+        selector = selector_for(engine, topology, tuning, settings)
         self._hooks = Planner(engine, selector, None, settings.algorithm).attach()
         self.is_local = not engine.state.transport.is_remote
         self.has_requests = self.is_local and all(member.has_threads for member in team.members)
@@ -60,6 +61,8 @@ class Service:
 
 def note_traffic(kind: str) -> None:
     _traffic.add(kind)
+    if kind == "windows":
+        keep_pages_in_place(kind)
     for service in list(_all):
         service.serve_mpi()
 

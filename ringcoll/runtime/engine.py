@@ -1,5 +1,6 @@
 """One rank's core for one communicator: its state, its memory, and how it ends."""
 
+import math
 import sys
 import threading
 import time
@@ -11,7 +12,7 @@ import numpy as np
 from ringcoll.errors import PeerFailure, RingcollError
 from ringcoll.kernels.cache import symbol
 from ringcoll.kernels.dialect.records import blank, pack
-from ringcoll.kernels.dialect.types import Address, Borrowed
+from ringcoll.kernels.dialect.types import Borrowed
 from ringcoll.kernels.layouts.memory import BOUNCE_BYTES, Copier
 from ringcoll.kernels.layouts.python import Client
 from ringcoll.kernels.layouts.shared import Control
@@ -20,12 +21,14 @@ from ringcoll.kernels.operations import COPY_KERNEL
 from ringcoll.runtime.background import Background
 from ringcoll.runtime.failure import lifetime
 from ringcoll.runtime.failure.watch import Watch
-from ringcoll.runtime.memory.heap import Heap
+from ringcoll.runtime.memory.heap import shared_array
 from ringcoll.runtime.memory.host import HostMemory
+from ringcoll.runtime.memory.sharing import start_sharing
 from ringcoll.runtime.plans import Prepared, prepared_of
 from ringcoll.runtime.signals import interruptible
 from ringcoll.runtime.signature import Signature
 from ringcoll.runtime.team.bootstrap import pause
+from ringcoll.runtime.team.heaps import heap_address, own_heap
 from ringcoll.runtime.team.members import Team
 
 _SPINS = 2000  # about 50 us: longer than a peer's slice takes, and short if the peer has lost its core
@@ -40,12 +43,14 @@ _wreckage: list[object] = []  # memory that a transport may still use, for messa
 class Engine:
     """Collective. Closing it closes the team's bootstrap."""
 
-    def __init__(self, team: Team, shared: bool, trace: str) -> None:
+    def __init__(self, team: Team, shared: bool, trace: str, shares_arrays: bool) -> None:
         self.team, self.memory = team, HostMemory(team, shared)
         peers = sorted(set(range(team.size)) - set(self.memory.ranks))
         self._remote, self._transport = bool(peers), team.bootstrap.open_transport(peers, team.timeout)
         self._refusal = ""
-        self._heap: Heap | None = None
+        self._heap, self.has_shared_arrays = own_heap() if team.has_heaps else None, False
+        if self._heap and shares_arrays:
+            start_sharing(self._heap)
         self._last: Signature | None = None
         self.state = self._initial_state()
         self.watch = Watch(team, self.memory, self._transport, self.state)
@@ -70,6 +75,8 @@ class Engine:
     def _initial_state(self) -> State:
         team, memory = self.team, self.memory
         crowded, own = team.crowding[team.rank] > 1, team.members[team.rank]
+        near = set(memory.ranks) if self._heap else ()
+        heaps = [heap_address(member.heap) if rank in near else 0 for rank, member in enumerate(team.members)]
         pids = array("q", [member.pid for member in team.members]).tobytes()
         return pack(
             State,
@@ -83,6 +90,9 @@ class Engine:
             host_ranks=len(memory.ranks),
             bytes_to=blank(int, team.size),
             copier=pack(Copier, kernel=symbol(COPY_KERNEL), bounce=bytes(BOUNCE_BYTES), pids=pids),
+            heap=self._heap.address if self._heap else 0,
+            heap_bytes=self._heap.size if self._heap else 0,
+            heaps=array("q", heaps).tobytes(),
             cold_bytes=int(min(team.cache_bytes() * _ARRAYS_SHARE, sys.maxsize // 2)),
             waiting=Waiting(
                 spins=0 if crowded else _SPINS // 10 if self._remote else _SPINS,
@@ -111,11 +121,11 @@ class Engine:
             raise kind(f"this communicator cannot be used after its earlier failure, {cause}")
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        """Collective the first time, when it maps the heap."""
-        if self._heap is None:
-            self._heap = Heap(self.team, self.memory.ranks)
-            self.state.heap, self.state.heap_bytes = Address(self._heap.address), self._heap.size
-        return self._heap.empty(shape, dtype)
+        """An ordinary array where memory cannot be shared."""
+        self.has_shared_arrays = self._heap is not None
+        if self._heap and math.prod(shape) * dtype.itemsize:
+            return shared_array(self._heap, shape, dtype, self.team.rank)
+        return np.empty(shape, dtype)
 
     def last_signature(self) -> Signature | None:
         """The all-gather that checked a call's counts does not count."""
@@ -169,7 +179,6 @@ class Engine:
             self._transport.abandon(request for request in stranded.receives() if request.is_pending)
         else:
             self.memory.close()
-        self._heap = None  # arrays that are still in use keep it
         self.team.bootstrap.close()
         lifetime.unregister(self, self.watch.reports.mail if self._remote and not stranded else None)
 

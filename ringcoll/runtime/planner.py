@@ -173,7 +173,7 @@ class Planner:
         elif algorithm == "auto" and emulation and query.size and selector.topology.kind != "host":
             algorithm = selector.fastest(collective, query.size, query.root, widens)
         elif algorithm == "auto":
-            algorithm, sizes = selector.choose(collective, query.size, query.root, bool(self._engine.state.heap))
+            algorithm, sizes = selector.choose(collective, query.size, query.root, self._engine.has_shared_arrays)
         choice, chunks, slice_bytes = algorithm if isinstance(algorithm, Decision) else (algorithm, None, None)
         crossing = emulation.crossing if emulation else None
         in_rounds = selector.shape.has_many_cores

@@ -42,12 +42,17 @@ class Machine(NamedTuple):
 
 @dataclass(frozen=True)
 class Shape:
-    """`hosts` counts the separate memories that the ranks have. `crowding` is the most ranks that a core has."""
+    """`hosts` counts the separate memories that the ranks have. `crowding` is the most ranks that a core has.
+
+    `is_staged` says that the arrays are of a kind that never comes to be shared. Which ones do is not for the rules
+    to know, as the order of a sum would then depend on it.
+    """
 
     ranks: int
     hosts: int
     crowding: float
     machine: Machine = field(default=Machine(), compare=False)
+    is_staged: bool = field(default=False, compare=False)
 
     @property
     def has_many_cores(self) -> bool:
@@ -122,7 +127,9 @@ def _on_few_cores(collective: str, shape: Shape) -> Ladder:
     if is_crowded:  # a ring's hops would each wait for a turn
         cores = math.ceil(ranks / shape.crowding)
         ladder = [(0, Decision("star")), (_HOP_BYTES + 1, Decision("chain", max(cores, math.isqrt(ranks))))]
-        if shape.crowding > _MOST_FOLDED:
+        if not shape.is_staged and shape.crowding > _MOST_FOLDED:
+            ladder.append((LENDING_BYTES, Decision("direct")))
+        elif shape.crowding > _MOST_FOLDED:
             ladder.append((8 * _HOP_BYTES + 1, Decision("chain", cores)))
         else:
             ladder.append((_HOP_BYTES * ranks + 1, Decision("direct")))

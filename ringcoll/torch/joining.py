@@ -20,7 +20,8 @@ _CREATE_TAG = 32_749  # Open MPI sends Create_group's messages as ordinary ones,
 def _communicator(bootstrap: Bootstrap, ranks: Sequence[int], seconds: float) -> Communicator:
     """RINGCOLL_TOPOLOGY describes the whole job, so a part of it discovers its hosts."""
     is_whole = list(ranks) in ([], list(range(bootstrap.job_size)))
-    return Communicator._among(bootstrap, read_settings(None if is_whole else "host", False, seconds))
+    settings = read_settings(None if is_whole else "host", False, seconds)
+    return Communicator._among(bootstrap, settings._replace(is_for_tensors=True))
 
 
 def _through_mpi(options: Any, ranks: list[int], seconds: float) -> RingcollGroup:

@@ -1,44 +1,34 @@
-"""Arrays that a host's other ranks can read where they lie."""
+"""The arrays from `empty()`, which lie in the first half of their process's shared heap."""
 
 import ctypes
 import math
 import mmap
 import os
-from contextlib import suppress
+import threading
 from functools import partial
 
 import numpy as np
 
-from ringcoll.runtime.memory.mappings import address_of_mapping, map_sparse
 from ringcoll.runtime.signals import when_freed
-from ringcoll.runtime.team.members import Team
+from ringcoll.runtime.team.heaps import OwnHeap, madvise
 
-_ADDRESS_BYTES = 1 << 42  # the most address space that one heap takes; only pages in use take memory
 _STAGGER_BYTES = 256  # between ranks, so that their arrays' elements do not share cache sets
 
 
 class Heap:
-    """Collective. One sparse file for the ranks of `group`, in which each has a window of its own."""
-
-    def __init__(self, team: Team, group: list[int]) -> None:
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        window = min(min(team.share(memory)), _ADDRESS_BYTES // len(group)) // mmap.PAGESIZE * mmap.PAGESIZE
-        self._mapping = map_sparse(team, group, window * len(group))
-        self.address = address_of_mapping(self._mapping) if self._mapping else 0
-        self.size = window * len(group) if self._mapping else 0
-        self._free = [(window * group.index(team.rank), window)]
+    def __init__(self, heap: OwnHeap) -> None:
+        self._address, self._free = heap.address, [(0, heap.size // 2)]
         self._returned: list[tuple[int, int]] = []  # a finaliser may run at any moment, so it only appends
-        self._lead = group.index(team.rank) * _STAGGER_BYTES % mmap.PAGESIZE
-        self._pid = os.getpid()
+        self._pid, self._lock = os.getpid(), threading.RLock()
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        """An ordinary array where memory cannot be shared. The memory is freed with the array's last view."""
-        size = math.prod(shape) * dtype.itemsize
-        if not (self._mapping and size):
-            return np.empty(shape, dtype)
-        length = -(-(self._lead + size) // mmap.PAGESIZE) * mmap.PAGESIZE
-        start = self._take(length)
-        owner = (ctypes.c_char * size).from_buffer(self._mapping, start + self._lead)
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype, rank: int) -> np.ndarray:
+        """The memory is freed with the array's last view."""
+        size, lead = math.prod(shape) * dtype.itemsize, rank * _STAGGER_BYTES % mmap.PAGESIZE
+        length = -(-(lead + size) // mmap.PAGESIZE) * mmap.PAGESIZE
+        with self._lock:
+            start = self._take(length)
+        madvise(self._address + start, length, mmap.MADV_DODUMP)
+        owner = (ctypes.c_char * size).from_address(self._address + start + lead)
         when_freed(owner, partial(self._give_back, start, length))
         return np.frombuffer(memoryview(owner), np.uint8).view(dtype).reshape(shape)
 
@@ -59,7 +49,14 @@ class Heap:
         raise MemoryError(f"no room for {length:,} more bytes of shared arrays on this host")
 
     def _give_back(self, start: int, length: int) -> None:
-        if self._mapping and os.getpid() == self._pid:  # a forked child shares these pages, and must leave them
-            with suppress(OSError):
-                self._mapping.madvise(mmap.MADV_REMOVE, start, length)
+        if os.getpid() == self._pid:  # a forked child shares these pages, and must leave them
+            for advice in (mmap.MADV_REMOVE, mmap.MADV_DONTDUMP):
+                madvise(self._address + start, length, advice)
             self._returned.append((start, length))
+
+
+_heaps: dict[OwnHeap, Heap] = {}
+
+
+def shared_array(heap: OwnHeap, shape: tuple[int, ...], dtype: np.dtype, rank: int) -> np.ndarray:
+    return (_heaps.get(heap) or _heaps.setdefault(heap, Heap(heap))).empty(shape, dtype, rank)

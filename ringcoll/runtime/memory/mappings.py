@@ -54,11 +54,6 @@ def map_shared(team: Team, group: list[int], size: int) -> mmap.mmap | None:
     return _try_mapping(team, group, size, anonymous_file) or _try_mapping(team, group, size, named_file)
 
 
-def map_sparse(team: Team, group: list[int], size: int) -> mmap.mmap | None:
-    """As `map_shared`, for a file that takes memory only where it is written."""
-    return _try_mapping(team, group, size, anonymous_file)
-
-
 def _try_mapping(team: Team, group: list[int], size: int, make: Callable[[int], Offer]) -> mmap.mmap | None:
     offer = invitation = None
     if team.rank == group[0]:

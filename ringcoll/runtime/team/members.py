@@ -11,6 +11,7 @@ from ringcoll.errors import MismatchError, disagreement, name_ranks
 from ringcoll.kernels.cache import core
 from ringcoll.runtime.team.bootstrap import Bootstrap
 from ringcoll.runtime.team.cores import Cache, Quota, Seat, cache_share_bytes, find_caches, find_quota, find_seat
+from ringcoll.runtime.team.heaps import HeapFile, heap_address, own_heap
 from ringcoll.runtime.team.pulling import Mark, can_pull, own_mark, random_word
 from ringcoll.selection.rules import Machine
 
@@ -34,6 +35,7 @@ class Member(NamedTuple):
     caches: tuple[Cache, ...]
     seat: Seat
     turn_bytes: int
+    heap: HeapFile | None = None
 
 
 def describe_self(has_threads: bool = False) -> Member:
@@ -59,6 +61,7 @@ def describe_self(has_threads: bool = False) -> Member:
         caches,
         find_seat(cpus, caches),
         core().turn_bytes,
+        heap.file if (heap := own_heap()) else None,
     )
 
 
@@ -100,6 +103,7 @@ class Team(NamedTuple):
     token: int
     timeout: float
     can_pull: bool  # each rank may read the memory of all others on its host
+    has_heaps: bool = False  # and has mapped their shared heaps
 
     @classmethod
     def gather(cls, bootstrap: Bootstrap, timeout: float) -> "Team":
@@ -109,9 +113,10 @@ class Team(NamedTuple):
         machines = {member.machine for member in members}
         crowding = {name: _ranks_per_core([m for m in members if m.machine == name]) for name in machines}
         mates = [member for member in members if (member.host, member.machine) == (own.host, own.machine)]
-        pulls = all(bootstrap.share(all(can_pull(mate.pid, mate.mark) for mate in mates), timeout))
+        reach = all(can_pull(mate.pid, mate.mark) for mate in mates), all(heap_address(mate.heap) for mate in mates)
+        pulls, has_heaps = map(all, zip(*bootstrap.share(reach, timeout)))
         by_rank = tuple(crowding[member.machine] for member in members)
-        return cls(bootstrap, bootstrap.rank, members, by_rank, tokens[0], timeout, pulls)
+        return cls(bootstrap, bootstrap.rank, members, by_rank, tokens[0], timeout, pulls, has_heaps)
 
     @property
     def size(self) -> int:
@@ -170,4 +175,4 @@ class Team(NamedTuple):
         """
         members, crowding = tuple(self.members[r] for r in ranks), tuple(self.crowding[r] for r in ranks)
         token = hash((self.token, number, *ranks))
-        return Team(bootstrap, bootstrap.rank, members, crowding, token, self.timeout, self.can_pull)
+        return Team(bootstrap, bootstrap.rank, members, crowding, token, self.timeout, self.can_pull, self.has_heaps)
