@@ -1,4 +1,4 @@
-"""Seeded random collectives, lengths, counts, types, strides, schedules, skew, forks and frees, with every result checked.
+"""Seeded random collectives, lengths, counts, types, strides, schedules, skew and forks, with every result checked.
 
     mpirun -n 4 python bench/soak.py --calls 1000000
 

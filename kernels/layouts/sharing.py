@@ -30,6 +30,7 @@ class Segment(Record):
     offset: int  # of that page's twin, in the heap
     is_moved: Span[UInt8]  # by page
     moved_bytes: int
+    moves: int
     is_spoilt: bool  # a call on it has failed, so a peer may yet write to the twin
     snapshot: Address  # during a fork: a copy of its pages for the child
 
@@ -56,6 +57,7 @@ class Sharing(Record):
     next_offset: int
     moved_bytes: int
     most_moved_bytes: int
+    moves: int  # into the segments that there are now
     segments: Span[Segment | None]  # buckets, by the address of the data
     spares: Span[Segment | None]  # freed ones, which NumPy gets again for arrays of their sizes; the newest is first
     sizes: Span[SizeClass]

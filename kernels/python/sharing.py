@@ -24,6 +24,7 @@ from ringcoll.kernels.sharing.pages import SHARING, move_in, move_out, next_page
 from ringcoll.kernels.sharing.segments import LEAST_SEGMENT_BYTES, class_of, find_segment, new_segment
 
 _MISSES_BEFORE_A_MOVE = 4
+_MOST_MOVES = 4096  # each adds two mappings, of which Linux allows a process 65,530
 # A move that is used 8 times pays for the next. With none used again, there is one in 64 calls.
 _MOVE_COST, _HIT_CREDIT, _MISS_CREDIT, _FIRST_CREDIT, _MOST_CREDIT = 128, 16, 2, 256, 2048
 
@@ -102,7 +103,8 @@ def _move(client: Client, array: ArrayObject, side: Side) -> Segment | None:
     if history.misses < _MISSES_BEFORE_A_MOVE or history.credit < 0 or not is_inside or _is_in_use(client, side):
         return None
     history.misses, history.credit = 0, history.credit - _MOVE_COST
-    if SHARING.moved_bytes + side.size > SHARING.most_moved_bytes or not is_true(call(SHARING.may_move_pages)):
+    is_full = SHARING.moves >= _MOST_MOVES or SHARING.moved_bytes + side.size > SHARING.most_moved_bytes
+    if is_full or not is_true(call(SHARING.may_move_pages)):
         return None
     lock(SHARING.lock)
     segment, has_moved = find_segment(array.data) or new_segment(array.data, size), False
@@ -112,6 +114,7 @@ def _move(client: Client, array: ArrayObject, side: Side) -> Segment | None:
             array.handler = SHARING.handler
         first, end = _whole_pages(segment, side.address, side.size)
         has_moved = move_in(segment, first, end)
+        segment.moves, SHARING.moves = segment.moves + 1, SHARING.moves + 1
     unlock(SHARING.lock)
     return segment if has_moved else None
 

@@ -97,6 +97,7 @@ def _free_segment(segment: Segment) -> None:
         earlier = earlier.next
     if discard(segment):  # or else it is lost, as `malloc` must not give out shared pages
         SHARING.usual.free(SHARING.usual.context, segment.data, segment.size)
+    SHARING.moves -= segment.moves
     deallocate(address_of(segment))
 
 

@@ -43,3 +43,18 @@ def test_no_bit_depends_on_which_ranks_share():
         for switches in ("111", "010", "000", "1L1")
     ]
     assert outcomes == [[outcomes[0][0], shares] for shares in ("111", "010", "000", "000")]
+
+
+MANY = """
+import numpy as np, ringcoll
+comm, arrays = ringcoll.Communicator(), [np.zeros(4200) for _ in range(5000)]
+for x in arrays:
+    for _ in range(12):
+        comm.all_reduce(x)
+moved = sum("memfd:ringcoll" in line for line in open("/proc/self/maps"))
+assert 4096 <= moved < 4200, moved
+"""
+
+
+def test_many_arrays_do_not_use_up_the_mappings_of_a_process():
+    succeeded(mpirun(2, "-c", MANY))

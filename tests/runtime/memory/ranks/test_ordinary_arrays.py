@@ -1,5 +1,6 @@
 """Ordinary arrays whose pages have been moved into shared memory behave as any others do."""
 
+import ctypes
 import os
 import pickle
 import threading
@@ -165,3 +166,13 @@ def test_after_a_failed_call_the_array_is_private_and_whole():
             comm.all_reduce(x, op="max" if comm.rank else "min")
         assert_equal(x, np.arange(len(x)))
         assert not is_shared(x)
+
+
+def test_locked_pages_stay_where_they_are(comm):
+    x, libc = np.ones(33_333), ctypes.CDLL(None)
+    if not MPI.COMM_WORLD.allreduce(libc.mlock(ctypes.c_void_p(x.ctypes.data), 4096) == 0, MPI.LAND):
+        pytest.skip("this process may not lock memory")
+    for _ in range(10):
+        comm.all_reduce(x, op="max")
+    libc.munlockall()
+    assert not is_shared(x)
