@@ -171,6 +171,7 @@ class Client(Record):
     last_detached: Job | None
     spare: Job | None  # jobs to use again
     verdict: Raised | None  # why the communicator has ended, until the call that it ended has raised that
+    shares_arrays: bool  # it may move a program's arrays into the shared heap, and use those that are moved
     has_monitor: bool
     is_monitor_stopping: bool
     next_with_requests: "Client | None"  # in the drop-in's chain

@@ -174,7 +174,7 @@ def share_buffers(client: Client, job: Job) -> None:
     """For a job that has its plan, and is about to be posted."""
     call_ = job.task.call
     is_large = max(call_.input.size, call_.size) >= call_.plan.lending_bytes
-    if is_large and client.state.heap_bytes and client.state.host_ranks > 1 and SHARING.is_on:
+    if is_large and client.shares_arrays and SHARING.is_on:
         _share_buffers(client, job)
 
 

@@ -49,12 +49,13 @@ class Engine:
         self._remote, self._transport = bool(peers), team.bootstrap.open_transport(peers, team.timeout)
         self._refusal = ""
         self._heap, self.has_shared_arrays = own_heap() if team.has_heaps else None, False
+        shares_arrays = shares_arrays and self._heap is not None and len(self.memory.ranks) > 1
         if self._heap and shares_arrays:
             start_sharing(self._heap)
         self._last: Signature | None = None
         self.state = self._initial_state()
         self.watch = Watch(team, self.memory, self._transport, self.state)
-        self.client = pack(Client, state=self.state)
+        self.client = pack(Client, state=self.state, shares_arrays=shares_arrays)
         self.background = Background(self.client)
         self._hooks = {
             "look": interruptible(self.watch.look),  # into a call that has stalled

@@ -28,6 +28,7 @@ def spaced(array):
 
 @pytest.fixture(params=["allowed", "denied on one rank"])
 def comm(request, monkeypatch):
+    monkeypatch.setenv("RINGCOLL_SHARE_ARRAYS", "0")
     monkeypatch.setattr(
         planner, "StorePolicy", lambda gain: StorePolicy(gain, until_trial=1 << 60)
     )  # a trial would stage
