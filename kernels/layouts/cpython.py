@@ -1,4 +1,4 @@
-"""The C structures of CPython, NumPy and DLPack that compiled code reads."""
+"""The C structures of CPython, NumPy, DLPack and PyTorch that compiled code reads."""
 
 from collections.abc import Callable
 
@@ -69,6 +69,34 @@ class Tensor(Record):
     shape: Address
     strides: Address
     offset: int
+
+
+class Storage(Record):
+    """The start of PyTorch's StorageImpl. `runtime/memory/sharing.py` checks it, and the next two."""
+
+    methods: Address
+    references: int
+    data: Address
+    deleter: Address  # the function that is given `context` to free the data
+    context: Address
+    device: int
+    size: int
+
+
+class TensorBody(Record):
+    """The start of PyTorch's TensorImpl."""
+
+    methods: Address
+    references: int
+    storage: Storage | None
+
+
+class TensorObject(Record):
+    """The start of a `torch.Tensor`."""
+
+    references: int
+    type: Address
+    body: TensorBody
 
 
 class ExchangeTable(Record):

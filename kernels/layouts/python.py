@@ -171,7 +171,7 @@ class Client(Record):
     last_detached: Job | None
     spare: Job | None  # jobs to use again
     verdict: Raised | None  # why the communicator has ended, until the call that it ended has raised that
-    shares_arrays: bool  # it may move a program's arrays into the shared heap, and use those that are moved
+    sure_sharing_bytes: int  # from which it shares a program's arrays without a trial. With zero it shares none
     has_monitor: bool
     is_monitor_stopping: bool
     next_with_requests: "Client | None"  # in the drop-in's chain

@@ -7,46 +7,25 @@ A move costs about ten copies. So it waits for several calls on arrays of one si
 paid must first earn the next one.
 """
 
-from ringcoll.kernels.dialect.builtins import call, clear, rows, view
-from ringcoll.kernels.dialect.exceptions import PyObject_GetAttrString
+from ringcoll.kernels.dialect.builtins import address_of, call, clear, on_stack
 from ringcoll.kernels.dialect.functions import compiled, inlined, with_gil
-from ringcoll.kernels.dialect.libc import lock, unlock
-from ringcoll.kernels.dialect.machine import object_address
+from ringcoll.kernels.dialect.libc import lock, now_ns, unlock
+from ringcoll.kernels.dialect.machine import mix
 from ringcoll.kernels.dialect.types import Address
-from ringcoll.kernels.layouts.collectives import Holds
-from ringcoll.kernels.layouts.cpython import OWNS_DATA, ArrayObject
+from ringcoll.kernels.layouts.collectives import Collective, Holds
 from ringcoll.kernels.layouts.memory import Side
 from ringcoll.kernels.layouts.python import Buffer, Client, Job
-from ringcoll.kernels.layouts.sharing import Segment, SizeClass
-from ringcoll.kernels.python.capi import Py_IncRef, PyLong_AsLong
-from ringcoll.kernels.python.objects import PYTHON, is_instance, is_true
+from ringcoll.kernels.layouts.sharing import TRIALS, Owner, Segment, SizeClass
+from ringcoll.kernels.python.objects import is_true
+from ringcoll.kernels.python.owners import find_owner, follow
 from ringcoll.kernels.sharing.pages import SHARING, move_in, move_out, next_page, page_of, twin_of
 from ringcoll.kernels.sharing.segments import LEAST_SEGMENT_BYTES, class_of, find_segment, new_segment
+from ringcoll.kernels.sharing.trials import should_share
 
 _MISSES_BEFORE_A_MOVE = 4
 _MOST_MOVES = 4096  # each adds two mappings, of which Linux allows a process 65,530
 # A move that is used 8 times pays for the next. With none used again, there is one in 64 calls.
 _MOVE_COST, _HIT_CREDIT, _MISS_CREDIT, _FIRST_CREDIT, _MOST_CREDIT = 128, 16, 2, 256, 2048
-
-
-@with_gil
-def _owner_of(buffer: Buffer) -> ArrayObject | None:
-    """The NumPy array that owns a buffer's memory, if it has that from NumPy's own allocator."""
-    value, array_type = buffer.owner or buffer.export.exporter, PYTHON.array_type
-    while value and array_type and is_instance(value, array_type):
-        array = view(ArrayObject, object_address(value))
-        if array.flags & OWNS_DATA:
-            return array if array.handler in (SHARING.usual_handler, SHARING.handler) else None
-        value = array.base
-    return None
-
-
-@with_gil
-def _bytes_of(array: ArrayObject) -> int:
-    size = PyLong_AsLong(PyObject_GetAttrString(array.dtype, "itemsize"))
-    for length in rows(int, array.shape, array.axes):
-        size *= length
-    return size
 
 
 @compiled
@@ -91,27 +70,23 @@ def _whole_pages(segment: Segment, start: Address, size: int) -> tuple[int, int]
 
 
 @with_gil
-def _move(client: Client, array: ArrayObject, side: Side) -> Segment | None:
+def _move(client: Client, owner: Owner, side: Side) -> Segment | None:
     """Count a call on pages that are not moved, and move them if that is due."""
-    size = _bytes_of(array)
-    history = _history_of(size)
+    history = _history_of(owner.size)
     history.misses, history.credit = history.misses + 1, min(history.credit + _MISS_CREDIT, _MOST_CREDIT)
-    if SHARING.wants_handler and history.frees:
+    if SHARING.wants_handler and history.frees and owner.array:
         SHARING.wants_handler = False
         call(SHARING.use_handler)
-    is_inside = array.data <= side.address and side.address + side.size <= array.data + size
-    if history.misses < _MISSES_BEFORE_A_MOVE or history.credit < 0 or not is_inside or _is_in_use(client, side):
+    if history.misses < _MISSES_BEFORE_A_MOVE or history.credit < 0 or _is_in_use(client, side):
         return None
     history.misses, history.credit = 0, history.credit - _MOVE_COST
     is_full = SHARING.moves >= _MOST_MOVES or SHARING.moved_bytes + side.size > SHARING.most_moved_bytes
     if is_full or not is_true(call(SHARING.may_move_pages)):
         return None
     lock(SHARING.lock)
-    segment, has_moved = find_segment(array.data) or new_segment(array.data, size), False
+    segment, has_moved = find_segment(owner.data) or new_segment(owner), False
     if segment and not segment.is_spoilt:
-        if array.handler is not SHARING.handler:  # NumPy's own is never freed, so its count does not matter
-            Py_IncRef(SHARING.handler)
-            array.handler = SHARING.handler
+        follow(owner)
         first, end = _whole_pages(segment, side.address, side.size)
         has_moved = move_in(segment, first, end)
         segment.moves, SHARING.moves = segment.moves + 1, SHARING.moves + 1
@@ -120,12 +95,12 @@ def _move(client: Client, array: ArrayObject, side: Side) -> Segment | None:
 
 
 @compiled
-def _find_moved(data: Address, side: Side) -> Segment | None:
+def _find_moved(owner: Owner, side: Side) -> Segment | None:
     """The segment of an array, if all the whole pages of this buffer in it are moved."""
     lock(SHARING.lock)
-    segment = find_segment(data)
+    segment = find_segment(owner.data)
     unlock(SHARING.lock)
-    if not segment or segment.is_spoilt or side.address < data or side.address + side.size > data + segment.size:
+    if not segment or segment.is_spoilt or side.address + side.size > owner.data + segment.size:
         return None
     first, end = _whole_pages(segment, side.address, side.size)
     if next_page(segment, first, end, is_moved=False) < end:
@@ -135,20 +110,34 @@ def _find_moved(data: Address, side: Side) -> Segment | None:
     return segment
 
 
+@inlined
 @with_gil
-def _share(client: Client, buffer: Buffer, holds: Holds) -> None:
+def _can_share(owner: Owner, buffer: Buffer, holds: Holds) -> bool:
     side = buffer.side
-    array = _owner_of(buffer) if side.size >= LEAST_SEGMENT_BYTES and _is_dense(side, holds) else None
-    if not array:
-        return
-    segment = (_find_moved(array.data, side) if array.handler is SHARING.handler else None) or _move(
-        client, array, side
-    )
+    if side.size < LEAST_SEGMENT_BYTES or not _is_dense(side, holds) or not find_owner(owner, buffer):
+        return False
+    return owner.data <= side.address and side.address + side.size <= owner.data + owner.size
+
+
+@with_gil
+def _use_twin(client: Client, owner: Owner, buffer: Buffer) -> None:
+    side = buffer.side
+    segment = (_find_moved(owner, side) if owner.is_followed else None) or _move(client, owner, side)
     if segment:
         start, end, mask = side.address, side.address + side.size, SHARING.page_bytes - 1
         side.head_bytes = 0 if segment.is_moved[page_of(segment, start)] else -int(start) & mask
         side.tail_bytes = 0 if segment.is_moved[page_of(segment, end - 1)] else int(end) & mask
         side.home, side.address, buffer.segment = start, twin_of(segment, start), segment
+
+
+@compiled
+def _gains(client: Client, job: Job, owner: Owner, size: int) -> bool:
+    """An all-reduce in place always does between ranks that have a core each, as one core at a time has each line."""
+    kind, in_place = job.traits.kind, job.task.call.in_place
+    if size >= client.sure_sharing_bytes or (kind == Collective.ALL_REDUCE and in_place and client.state.waiting.spins):
+        return True
+    key = mix(mix(mix(client.state.size, in_place), int(address_of(job.traits))), owner.size) | 1
+    return should_share(SHARING.trials[key >> 1 & (TRIALS - 1)], key, size, now_ns())
 
 
 @with_gil
@@ -157,15 +146,20 @@ def _share_buffers(client: Client, job: Job) -> None:
     traits, source, target, is_root = job.traits, job.source, job.target, client.state.rank == job.task.root
     if (traits.output_at_root and is_root) or (traits.has_one_buffer and not is_root):
         return
-    if job.task.call.in_place:
-        is_input = traits.input == Holds.ALL_BLOCKS if traits.input != traits.output else bool(source.name)
-        whole, part = (source, target) if is_input else (target, source)
-        _share(client, whole, traits.input if is_input else traits.output)
-        part.side.address = whole.side.address
+    in_place, owner = job.task.call.in_place, on_stack(Owner)
+    is_input = not in_place or (
+        traits.input == Holds.ALL_BLOCKS if traits.input != traits.output else bool(source.name)
+    )
+    lent, other = (source, target) if is_input else (target, source)
+    if not _can_share(owner, lent, traits.input if is_input else traits.output):
         return
-    _share(client, source, traits.input)
-    if traits.reduces and traits.output == Holds.WHOLE:
-        _share(client, target, traits.output)
+    if not _gains(client, job, owner, lent.side.size):
+        return
+    _use_twin(client, owner, lent)
+    if in_place:
+        other.side.address = lent.side.address
+    elif traits.reduces and traits.output == Holds.WHOLE and _can_share(owner, target, traits.output):
+        _use_twin(client, owner, target)
 
 
 @inlined
@@ -174,7 +168,7 @@ def share_buffers(client: Client, job: Job) -> None:
     """For a job that has its plan, and is about to be posted."""
     call_ = job.task.call
     is_large = max(call_.input.size, call_.size) >= call_.plan.lending_bytes
-    if is_large and client.shares_arrays and SHARING.is_on:
+    if is_large and client.sure_sharing_bytes and SHARING.is_on:
         _share_buffers(client, job)
 
 

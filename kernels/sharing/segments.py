@@ -1,8 +1,10 @@
-"""The table of segments, and what keeps it true: NumPy's allocator, and the handlers of a fork.
+"""The table of segments, and what keeps it true: NumPy's allocator, PyTorch's deleter, and the handlers of a fork.
 
-An array that has a segment names ringcoll's allocator, which so hears when it is freed or resized. All memory still
-comes from NumPy's own. If arrays of one size come and go, the last few are kept as spares, with their pages moved,
-and given out again. That is how a temporary that is new at each step comes to be shared.
+An array that has a segment names ringcoll's allocator, which so hears when it is freed or resized. A tensor's
+storage names ringcoll's deleter. All memory still comes from those libraries' own allocators.
+
+If arrays of one size come and go, the last few are kept as spares, with their pages moved, and given out again.
+That is how a temporary that is new at each step comes to be shared.
 """
 
 from ringcoll.kernels.dialect.builtins import address_of, rows, view
@@ -11,7 +13,7 @@ from ringcoll.kernels.dialect.libc import allocate, deallocate, lock, unlock
 from ringcoll.kernels.dialect.machine import quotient, remainder, round_up
 from ringcoll.kernels.dialect.records import size_of
 from ringcoll.kernels.dialect.types import NULL, Address, UInt8
-from ringcoll.kernels.layouts.sharing import HUGE_PAGE_BYTES, SEGMENT_BUCKETS, SIZE_CLASSES, Segment, SizeClass
+from ringcoll.kernels.layouts.sharing import HUGE_PAGE_BYTES, SEGMENT_BUCKETS, SIZE_CLASSES, Owner, Segment, SizeClass
 from ringcoll.kernels.memory import copy_aside
 from ringcoll.kernels.sharing.pages import SHARING, discard, drop_snapshot, move_out, take_snapshot
 
@@ -65,8 +67,9 @@ def _find_room(size: int) -> int:
 
 
 @compiled
-def new_segment(data: Address, size: int) -> Segment | None:
+def new_segment(owner: Owner) -> Segment | None:
     """Its twin lies at the same place in a huge page as it does."""
+    data, size = owner.data, owner.size
     first_page = Address(int(data) & -SHARING.page_bytes)
     pages, lead = quotient(data + size - 1 - first_page, SHARING.page_bytes) + 1, int(first_page) & HUGE_PAGE_BYTES - 1
     offset = _find_room(lead + pages * SHARING.page_bytes)
@@ -76,7 +79,7 @@ def new_segment(data: Address, size: int) -> Segment | None:
     segment = view(Segment, memory)
     segment.data, segment.size, segment.first_page, segment.offset = data, size, first_page, offset + lead
     segment.is_moved, segment.next = rows(UInt8, memory + _SEGMENT_BYTES, pages), SHARING.segments[_bucket(data)]
-    SHARING.segments[_bucket(data)] = segment
+    SHARING.segments[_bucket(data)], segment.is_tensor = segment, owner.storage is not None
     return segment
 
 
@@ -95,7 +98,10 @@ def _free_segment(segment: Segment) -> None:
         if earlier.next is segment:
             earlier.next = segment.next
         earlier = earlier.next
-    if discard(segment):  # or else it is lost, as `malloc` must not give out shared pages
+    is_private = discard(segment)  # or else it is lost, as `malloc` must not give out shared pages
+    if is_private and segment.is_tensor:
+        SHARING.free_tensor(segment.data)
+    elif is_private:
         SHARING.usual.free(SHARING.usual.context, segment.data, segment.size)
     SHARING.moves -= segment.moves
     deallocate(address_of(segment))
@@ -169,6 +175,18 @@ def array_realloc(context: Address, data: Address, size: int) -> Address:
             _free_segment(segment)
     unlock(SHARING.lock)
     return moved if segment else SHARING.usual.realloc(context, data, size)
+
+
+@entry
+@compiled
+def tensor_free(data: Address) -> None:
+    lock(SHARING.lock)
+    segment = find_segment(data)
+    if segment:
+        _free_segment(segment)
+    unlock(SHARING.lock)
+    if not segment:
+        SHARING.free_tensor(data)
 
 
 @entry

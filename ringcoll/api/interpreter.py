@@ -20,6 +20,7 @@ from ringcoll.kernels.layouts.index import Index
 from ringcoll.kernels.layouts.python import Element, Interpreter
 from ringcoll.kernels.operations import ALL_OPERATIONS
 from ringcoll.kernels.python.callables import fill_forever, forever
+from ringcoll.runtime.memory.sharing import start_sharing_tensors
 from ringcoll.runtime.reductions import operations_for
 from ringcoll.runtime.signals import install_signals, interruptible
 
@@ -82,6 +83,7 @@ def _learn_tensor(kind: Any, dtype: np.dtype) -> None:
     record, key = interpreter(), code | 8 * dtype.itemsize << 8
     if not _tensor_types:
         fill_forever(record, view_tensor=functions.view_object, is_negated=kind.is_neg, is_conjugate=kind.is_conj)
+        start_sharing_tensors(sys.modules["torch"])
     if key not in _tensor_keys:
         _tensor_elements.add(key, element_for(dtype))
         _tensor_keys.add(key)

@@ -27,7 +27,6 @@ class Settings(NamedTuple):
     tuning: str
     reproducible: bool = False
     shares_arrays: bool = True
-    is_for_tensors: bool = False  # PyTorch's, which stay in private memory
 
     @property
     def shared(self) -> bool:

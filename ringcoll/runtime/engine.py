@@ -30,6 +30,7 @@ from ringcoll.runtime.signature import Signature
 from ringcoll.runtime.team.bootstrap import pause
 from ringcoll.runtime.team.heaps import heap_address, own_heap
 from ringcoll.runtime.team.members import Team
+from ringcoll.selection.rules import sure_sharing_bytes
 
 _SPINS = 2000  # about 50 us: longer than a peer's slice takes, and short if the peer has lost its core
 _YIELD_NS = 20_000_000  # a sleeper wakes late, so sleep only once the wait dwarfs that
@@ -55,7 +56,8 @@ class Engine:
         self._last: Signature | None = None
         self.state = self._initial_state()
         self.watch = Watch(team, self.memory, self._transport, self.state)
-        self.client = pack(Client, state=self.state, shares_arrays=shares_arrays)
+        sure_bytes = sure_sharing_bytes(team.crowding[team.rank], team.machine()) if shares_arrays else 0
+        self.client = pack(Client, state=self.state, sure_sharing_bytes=sure_bytes)
         self.background = Background(self.client)
         self._hooks = {
             "look": interruptible(self.watch.look),  # into a call that has stalled

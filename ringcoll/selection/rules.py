@@ -14,6 +14,7 @@ from ringcoll.schedule.collectives import COLLECTIVES
 ALGORITHMS = ("one_shot", "direct", "ring", "star", "chain", "tree", "halving", "hierarchical", "butterfly", "ordered")
 KIB = 1 << 10
 LENDING_BYTES = 32 * KIB  # from here, reading a shared array in place saves more than a last wait costs
+_CROWDED_SHARING_BYTES = 256 * KIB  # where that wait is for a turn on the core
 NON_TEMPORAL_GAIN = 2  # by which such stores must win for their writer, as the reader then fetches from memory
 _PULLING_BYTES = 128 * KIB  # and from here a saved copy also outweighs a system call, and pinning its pages
 _HOP_BYTES = 16 * KIB  # what a core folds while a chunk makes one more hop, with its flag and its cache misses
@@ -44,15 +45,13 @@ class Machine(NamedTuple):
 class Shape:
     """`hosts` counts the separate memories that the ranks have. `crowding` is the most ranks that a core has.
 
-    `is_staged` says that the arrays are of a kind that never comes to be shared. Which ones do is not for the rules
-    to know, as the order of a sum would then depend on it.
+    Which arrays are shared is not for the rules to know, as the order of a sum would then depend on it.
     """
 
     ranks: int
     hosts: int
     crowding: float
     machine: Machine = field(default=Machine(), compare=False)
-    is_staged: bool = field(default=False, compare=False)
 
     @property
     def has_many_cores(self) -> bool:
@@ -127,10 +126,8 @@ def _on_few_cores(collective: str, shape: Shape) -> Ladder:
     if is_crowded:  # a ring's hops would each wait for a turn
         cores = math.ceil(ranks / shape.crowding)
         ladder = [(0, Decision("star")), (_HOP_BYTES + 1, Decision("chain", max(cores, math.isqrt(ranks))))]
-        if not shape.is_staged and shape.crowding > _MOST_FOLDED:
-            ladder.append((LENDING_BYTES, Decision("direct")))
-        elif shape.crowding > _MOST_FOLDED:
-            ladder.append((8 * _HOP_BYTES + 1, Decision("chain", cores)))
+        if shape.crowding > _MOST_FOLDED:
+            ladder += [(8 * _HOP_BYTES + 1, Decision("chain", cores)), (_CROWDED_SHARING_BYTES, Decision("direct"))]
         else:
             ladder.append((_HOP_BYTES * ranks + 1, Decision("direct")))
     others = [(max(first, _one_shot_bytes(shape) + 1), decision) for first, decision in ladder]
@@ -198,6 +195,11 @@ def pulling_bytes(collective: str, shape: Shape) -> int:
     if shape.hosts > 1 or collective not in ("all_to_all", "scatter"):
         return 1 << 62
     return _PULLING_BYTES * (8 if collective == "scatter" and shape.ranks == 2 else 1)
+
+
+def sure_sharing_bytes(crowding: float, machine: Machine) -> int:
+    """From which sharing an array always gains, as its lines leave the core's cache between calls anyway."""
+    return _CROWDED_SHARING_BYTES if crowding > 1 else 4 * machine.second_cache_bytes
 
 
 def ring_bytes(shape: Shape) -> int:

@@ -21,7 +21,7 @@ def _communicator(bootstrap: Bootstrap, ranks: Sequence[int], seconds: float) ->
     """RINGCOLL_TOPOLOGY describes the whole job, so a part of it discovers its hosts."""
     is_whole = list(ranks) in ([], list(range(bootstrap.job_size)))
     settings = read_settings(None if is_whole else "host", False, seconds)
-    return Communicator._among(bootstrap, settings._replace(is_for_tensors=True))
+    return Communicator._among(bootstrap, settings)
 
 
 def _through_mpi(options: Any, ranks: list[int], seconds: float) -> RingcollGroup:

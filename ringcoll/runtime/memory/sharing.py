@@ -1,17 +1,27 @@
-"""Sets up the sharing of ordinary NumPy arrays, which `kernels/python/sharing.py` does."""
+"""Sets up the sharing of ordinary arrays and tensors, which `kernels/python/sharing.py` does."""
 
 import ctypes
 import mmap
 import re
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ringcoll.kernels.cache import static_record, symbol
 from ringcoll.kernels.dialect.records import size_of, span_of
-from ringcoll.kernels.layouts.cpython import ArrayObject
-from ringcoll.kernels.layouts.sharing import MOST_SPARES, SEGMENT_BUCKETS, SIZE_CLASSES, Allocator, Sharing, SizeClass
+from ringcoll.kernels.layouts.cpython import ArrayObject, Storage, TensorBody, TensorObject
+from ringcoll.kernels.layouts.sharing import (
+    MOST_SPARES,
+    SEGMENT_BUCKETS,
+    SIZE_CLASSES,
+    TRIALS,
+    Allocator,
+    Sharing,
+    SizeClass,
+    Trial,
+)
 from ringcoll.kernels.python.callables import fill_forever, forever
 from ringcoll.runtime.signals import interruptible
 from ringcoll.runtime.team.heaps import OwnHeap
@@ -62,6 +72,24 @@ def _handler_beside(usual: Allocator) -> object:
     return _new_capsule(ctypes.addressof(forever(content)), forever(_CAPSULE), None)
 
 
+def _pointer_at(address: int, kind: Any, field: str) -> int | None:
+    return _WORD.from_address(address + kind.c_fields[field][0]).value
+
+
+@cache
+def start_sharing_tensors(torch: Any) -> None:
+    """It does nothing where PyTorch's tensors are not as they are known to be."""
+    with torch.utils._python_dispatch._disable_current_modes():
+        tensor = torch.empty(12345, dtype=torch.uint8, device="cpu")
+    body, storage = tensor._cdata, tensor.untyped_storage()._cdata
+    if (_pointer_at(id(tensor), TensorObject, "body"), _pointer_at(body, TensorBody, "storage")) != (body, storage):
+        return
+    fields, data = Storage.from_address(storage), tensor.data_ptr()
+    if (fields.data, fields.context, fields.size) == (data, data, tensor.nbytes):
+        usual = fields.deleter
+        fill_forever(static_record(Sharing), usual_deleter=usual, free_tensor=usual, deleter=symbol("tensor_free"))
+
+
 @cache
 def start_sharing(heap: OwnHeap) -> None:
     """It does nothing where NumPy's arrays are not as they are known to be, or forks cannot be followed."""
@@ -82,6 +110,7 @@ def start_sharing(heap: OwnHeap) -> None:
         first_offset=heap.size // 2, next_offset=heap.size // 2, end_offset=heap.size,
         segments=span_of(forever(segments)), spares=span_of(forever(spares)),
         sizes=span_of(forever((SizeClass * SIZE_CLASSES)())),  # type: ignore[operator]
+        trials=span_of(forever((Trial * TRIALS)())),  # type: ignore[operator]
         usual=allocator, usual_handler=usual, handler=_handler_beside(allocator),
         may_move_pages=interruptible(_may_move_pages), use_handler=_use_handler, heap=heap.address,
     )  # fmt: skip
