@@ -9,8 +9,11 @@ import mmap
 import os
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from ringcoll.kernels import store
 
 _HEADER, _SECTION, _SYMBOL, _RELOCATION = map(struct.Struct, ("<40xQ12xH", "<IIQQQQIIQQ", "<IBBHQQ", "<QIIq"))
 _ADDRESS = struct.Struct("<Q")
@@ -88,21 +91,31 @@ def _load_with_llvm(code: bytes) -> Callable[[str], int]:
     return engine.get_function_address
 
 
-def load(image: Any) -> Callable[[str], int]:
-    """Returns the function that finds a symbol. The code stays for as long as the process."""
-    if not IS_MAPPED:
-        return _load_with_llvm(image)
-    content, written_from, fills, symbols = image
-    memory, library = mmap.mmap(-1, len(content), mmap.MAP_PRIVATE), ctypes.CDLL(None, use_errno=True)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))
-    memory[:], start = content, ctypes.addressof(ctypes.c_char.from_buffer(memory))
+def _link(memory: mmap.mmap, image: Any) -> Callable[[str], int]:
+    _, written_from, fills, symbols = image
+    start, library = ctypes.addressof(ctypes.c_char.from_buffer(memory)), ctypes.CDLL(None, use_errno=True)
     for name, places in fills.items():
         base = ctypes.addressof(ctypes.c_char.in_dll(library, name)) if name else start
         for at, addend in places:
             _ADDRESS.pack_into(memory, at, base + addend)
     if library.mprotect(ctypes.c_void_p(start), ctypes.c_size_t(written_from), mmap.PROT_READ | mmap.PROT_EXEC):
         raise OSError(ctypes.get_errno(), "this system forbids running code that was compiled at run time")
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))
     return lambda symbol: start + symbols[symbol]
+
+
+def load(image: Any) -> Callable[[str], int]:
+    """Returns the function that finds a symbol. The code stays for as long as the process.
+
+    It is mapped from a file, so ranks that take turns on a core find each other's code in its cache.
+    """
+    if not IS_MAPPED:
+        return _load_with_llvm(image)
+    with suppress(OSError), store.as_file("image", ".bin", image[0]).open("rb") as file:
+        return _link(mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE), image)
+    memory = mmap.mmap(-1, len(image[0]), mmap.MAP_PRIVATE)  # no folder can be written, or none may hold programs
+    memory[:] = image[0]
+    return _link(memory, image)
 
 
 def load_library(path: Path) -> Callable[[str], int]:

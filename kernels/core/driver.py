@@ -17,7 +17,7 @@ from ringcoll.kernels.memory import allows_pulls
 from ringcoll.kernels.transport import probe
 
 LOOK_NS = 50_000_000  # how often a waiting call lets its poster look at signals, peers and the deadline
-_FIRST_YIELDS = 4  # most waits for a turn on the core end within these, with no look at the clock
+FIRST_YIELDS = 4  # most waits for a turn on the core end within these, with no look at the clock
 _LONGEST_SLEEP_NS = 1_000_000
 _LONGEST_NAP_NS = 200_000  # on a core of its own, where a rank that wakes to serve MPI takes nobody's time
 _TIMER_SLACK_NS = 50_000  # by which Linux may lengthen a sleep
@@ -117,7 +117,7 @@ def drive(state: State, gives_way: bool) -> bool:
         turn += 1
         if state.ended or (gives_way and state.queue.waiters.value):
             return False
-        if turn <= _FIRST_YIELDS and not is_remote and waiting.spins == 0:
+        if turn <= FIRST_YIELDS and not is_remote and waiting.spins == 0:
             sched_yield()
             continue
         now = now_ns()

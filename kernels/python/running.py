@@ -1,7 +1,7 @@
 """Posts jobs to the core, waits for them without the GIL, and collects those that have ended."""
 
 from ringcoll.errors import RingcollError
-from ringcoll.kernels.core import hand_over, post, suspended, take_finished, test, wait
+from ringcoll.kernels.core import FIRST_YIELDS, hand_over, is_brief, post, suspended, take_finished, test, wait
 from ringcoll.kernels.dialect.builtins import call, own
 from ringcoll.kernels.dialect.functions import inlined, with_gil
 from ringcoll.kernels.dialect.libc import pthread_self, sched_yield
@@ -133,6 +133,20 @@ def _wait_as_caller(client: Client, ticket: int) -> None:
         client.caller = before
 
 
+@inlined
+@with_gil
+def _ends_in_a_few_turns(client: Client, job: Job, ticket: int) -> bool:
+    """On a crowded core each page that a turn touches is cold. So a rank that has one thread yields with the GIL."""
+    state = client.state
+    if state.waiting.spins or state.transport.is_remote or not is_brief(job.task) or has_other_threads():
+        return False
+    for _ in range(FIRST_YIELDS):
+        sched_yield()
+        if test(state, ticket, spins=False):
+            return True
+    return False
+
+
 @with_gil
 def _refuse_second_thread() -> None:
     raise RingcollError("another thread is in a call on this communicator; give each thread its own")
@@ -145,7 +159,7 @@ def run(client: Client, job: Job) -> Owned:
     if client.caller and client.caller != pthread_self():
         _refuse_second_thread()
     ticket = post(client.state, job.task)
-    if client.state.queue.completed < ticket:
+    if client.state.queue.completed < ticket and not _ends_in_a_few_turns(client, job, ticket):
         _wait_as_caller(client, ticket)
     if client.first_detached:
         collect(client)
