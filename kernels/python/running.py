@@ -141,6 +141,8 @@ def _ends_in_a_few_turns(client: Client, job: Job, ticket: int) -> bool:
     if state.waiting.spins or state.transport.is_remote or not is_brief(job.task) or has_other_threads():
         return False
     for _ in range(FIRST_YIELDS):
+        if state.queue.is_suspended:
+            return False
         sched_yield()
         if test(state, ticket, spins=False):
             return True

@@ -14,7 +14,7 @@ from ringcoll.schedule.collectives import COLLECTIVES
 ALGORITHMS = ("one_shot", "direct", "ring", "star", "chain", "tree", "halving", "hierarchical", "butterfly", "ordered")
 KIB = 1 << 10
 LENDING_BYTES = 32 * KIB  # from here, reading a shared array in place saves more than a last wait costs
-_CROWDED_SHARING_BYTES = 256 * KIB  # where that wait is for a turn on the core
+_CROWDED_SHARING_BYTES = 128 * KIB  # where that wait is for a turn on the core
 NON_TEMPORAL_GAIN = 2  # by which such stores must win for their writer, as the reader then fetches from memory
 _PULLING_BYTES = 128 * KIB  # and from here a saved copy also outweighs a system call, and pinning its pages
 _HOP_BYTES = 16 * KIB  # what a core folds while a chunk makes one more hop, with its flag and its cache misses
@@ -125,11 +125,10 @@ def _on_few_cores(collective: str, shape: Shape) -> Ladder:
         return ladder
     if is_crowded:  # a ring's hops would each wait for a turn
         cores = math.ceil(ranks / shape.crowding)
-        ladder = [(0, Decision("star")), (_HOP_BYTES + 1, Decision("chain", max(cores, math.isqrt(ranks))))]
-        if shape.crowding > _MOST_FOLDED:
-            ladder += [(8 * _HOP_BYTES + 1, Decision("chain", cores)), (_CROWDED_SHARING_BYTES, Decision("direct"))]
-        else:
-            ladder.append((_HOP_BYTES * ranks + 1, Decision("direct")))
+        star_bytes = max(_CROWDED_SHARING_BYTES // max(cores - 1, 1), _HOP_BYTES)  # the other cores idle meanwhile
+        chain_bytes = _CROWDED_SHARING_BYTES if shape.crowding > _MOST_FOLDED else _HOP_BYTES * ranks
+        ladder = [(0, Decision("star")), (star_bytes + 1, Decision("chain", max(cores, math.isqrt(ranks))))]
+        ladder.append((max(star_bytes, chain_bytes) + 1, Decision("direct")))
     others = [(max(first, _one_shot_bytes(shape) + 1), decision) for first, decision in ladder]
     return [(0, Decision("one_shot")), *(others if ranks > 1 else [])]
 

@@ -21,7 +21,7 @@ class PoolSize(NamedTuple):
 
 
 # Many small frames let a rank start call after call without asking whether the others have finished.
-SMALL = PoolSize(frames=16, bytes_per_rank=32 << 10)
+SMALL = PoolSize(frames=32, bytes_per_rank=32 << 10)
 LARGE = PoolSize(frames=4, bytes_per_rank=1536 << 10)
 
 _STAGGER_BYTES = 5 * LINE_BYTES  # keeps the frames' flags out of one cache set
