@@ -9,6 +9,8 @@ own time overstates the gain. A ratio is a step's time with private arrays, over
 import os
 import statistics
 import time
+import timeit
+from functools import partial
 
 import numpy as np
 
@@ -38,6 +40,17 @@ def seconds_a_step(comm: ringcoll.Communicator, form: str, arrays: list[np.ndarr
     return (time.perf_counter() - start) / steps
 
 
+def computing(shared: ringcoll.Communicator) -> None:
+    """The program's own work on 64 MiB that is shared, against the same on NumPy's own memory."""
+    arrays, places = [np.ones(8 << 20) for _ in range(2)], np.random.default_rng(0).integers(8 << 20, size=1 << 20)
+    for _ in range(8):
+        shared.all_reduce(arrays[1], "max")
+    works = {"reading": np.ndarray.sum, "updating": lambda x: np.negative(x, x), "random reads": lambda x: x[places]}
+    for name, work in works.items() if shared.rank == 0 else ():
+        times = [[timeit.timeit(partial(work, x), number=2) for x in arrays] for _ in range(3 * ROUNDS)]
+        print(f"{name} {statistics.median(a / b for a, b in times):.2f}", flush=True)
+
+
 def main() -> None:
     with communicator(shares=False) as private, communicator(shares=True) as shared:
         for kib in SIZES_KIB[: -1 if shared.size > 4 else None]:
@@ -54,6 +67,8 @@ def main() -> None:
                 cells.append(f"{form} {ratio:5.2f} ({seconds * 1e6:8.1f} µs private)")
             if shared.rank == 0:
                 print(f"{kib:6} KiB ", "   ".join(cells), flush=True)
+        if shared.size == 2:
+            computing(shared)
 
 
 if __name__ == "__main__":

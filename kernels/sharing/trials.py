@@ -6,7 +6,7 @@ the next. Each rank decides alone, but all count the same calls, so they try the
 """
 
 from ringcoll.kernels.dialect.builtins import clear
-from ringcoll.kernels.dialect.functions import compiled
+from ringcoll.kernels.dialect.functions import compiled, entry
 from ringcoll.kernels.dialect.machine import quotient, remainder
 from ringcoll.kernels.layouts.sharing import Trial
 
@@ -30,6 +30,7 @@ def _vote(trial: Trial, ns_a_byte: float) -> None:
         trial.shares, trial.is_decided = shares, True
 
 
+@entry
 @compiled
 def should_share(trial: Trial, key: int, size: int, now: int) -> bool:
     """Count a call of this size that starts now. A trial that had another key starts afresh."""

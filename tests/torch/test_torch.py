@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(not find_spec("torch").origin, reason="PyTorch i
 EXAMPLE = ROOT / "examples" / "ddp_training.py"
 
 
-RANK_TESTS = ["test_programs.py", "test_torch.py"]
+RANK_TESTS = ["test_programs.py", "test_shared_tensors.py", "test_torch.py"]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 ON_ONE_HOST = [*TORCHRUN, "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node"]
 PYTEST = ["-m", "pytest", "-p", "no:cacheprovider", "-xq", "--assert=plain"]

@@ -4,30 +4,21 @@ import ctypes
 import os
 import pickle
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
 from mpi4py import MPI
 from oracle import assert_equal, input_and_result, inputs
+from pages import heap_bytes, is_shared
 
 import ringcoll
 from ringcoll.algorithms.catalogue import applicable
-from ringcoll.runtime.team.heaps import own_heap
 
 
 @pytest.fixture(scope="module")
 def comm():
     with ringcoll.Communicator() as communicator:
         yield communicator
-
-
-def is_shared(array):
-    middle = array.ctypes.data + array.nbytes // 2
-    for line in Path("/proc/self/maps").read_text().splitlines():
-        low, high = (int(bound, 16) for bound in line.split()[0].split("-"))
-        if low <= middle < high:
-            return "memfd:ringcoll" in line
 
 
 def moved(comm, array):
@@ -39,13 +30,9 @@ def moved(comm, array):
     raise AssertionError("the array's pages were never moved")
 
 
-def heap_bytes():
-    return os.fstat(own_heap().descriptor).st_blocks * 512
-
-
 @pytest.mark.parametrize("collective", ["all_reduce", "reduce", "reduce_scatter", "all_gather", "all_to_all"])
 def test_every_algorithm_where_the_ranks_differ_in_what_they_share(comm, collective):
-    arrays = inputs(comm.size, (comm.size * 30_011,), "float32")
+    arrays = inputs(comm.size, (comm.size * 40_009,), "float32")
     given, expected = input_and_result(collective, arrays, comm.rank)
     room = moved(comm, np.zeros_like(given))
     for turn, algorithm in enumerate(applicable(collective, comm.topology) * 2):
