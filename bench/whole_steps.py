@@ -54,14 +54,14 @@ def computing(shared: ringcoll.Communicator) -> None:
 def main() -> None:
     with communicator(shares=False) as private, communicator(shares=True) as shared:
         for kib in SIZES_KIB[: -1 if shared.size > 4 else None]:
-            steps, cells = max(20_000 // kib // shared.size, 3), []
+            steps, cells = max(60_000 // kib // shared.size, 3), []
             for number, form in enumerate(FORMS):
                 # Each has a length of its own, or it would get the moved pages of another.
                 sides = [
                     (comm, [np.ones(kib * 256 + 32 * number + 16 * side, np.float32) for _ in range(3)])
                     for side, comm in enumerate((private, shared))
                 ]
-                seconds_a_step(shared, form, sides[1][1], 30)
+                seconds_a_step(shared, form, sides[1][1], 80)  # past the first trial
                 times = [[seconds_a_step(comm, form, each, steps) for comm, each in sides] for _ in range(ROUNDS)]
                 ratio, (seconds, _) = statistics.median(a / b for a, b in times), min(times)
                 cells.append(f"{form} {ratio:5.2f} ({seconds * 1e6:8.1f} µs private)")

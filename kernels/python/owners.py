@@ -6,17 +6,21 @@ from ringcoll.kernels.dialect.functions import with_gil
 from ringcoll.kernels.dialect.machine import object_address
 from ringcoll.kernels.dialect.types import Borrowed
 from ringcoll.kernels.layouts.cpython import OWNS_DATA, ArrayObject, TensorObject
-from ringcoll.kernels.layouts.python import Buffer
+from ringcoll.kernels.layouts.python import Buffer, Element
 from ringcoll.kernels.layouts.sharing import Owner
 from ringcoll.kernels.python.capi import Py_IncRef, PyLong_AsLong
-from ringcoll.kernels.python.objects import PYTHON, has_type_in, is_instance
+from ringcoll.kernels.python.objects import PYTHON, find, has_type_in, is_instance
 from ringcoll.kernels.sharing.pages import SHARING
 
 
 @with_gil
 def _read_array(owner: Owner, array: ArrayObject) -> bool:
     owner.array, owner.data, owner.is_followed = array, array.data, array.handler is SHARING.handler
-    owner.size = PyLong_AsLong(PyObject_GetAttrString(array.dtype, "itemsize"))
+    listing = find(PYTHON.elements, int(object_address(array.dtype)))
+    if listing:
+        owner.size = view(Element, listing.record).item_bytes
+    else:
+        owner.size = PyLong_AsLong(PyObject_GetAttrString(array.dtype, "itemsize"))
     for length in rows(int, array.shape, array.axes):
         owner.size *= length
     return owner.is_followed or array.handler is SHARING.usual_handler

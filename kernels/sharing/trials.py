@@ -11,16 +11,16 @@ from ringcoll.kernels.dialect.machine import quotient, remainder
 from ringcoll.kernels.layouts.sharing import Trial
 
 _WARM_UP_CALLS = 8  # in which the pages are moved
-_WINDOW_CALLS, _UNTIMED_CALLS = 6, 2  # the first of a window find the lines where the other way left them
+_WINDOW_CALLS, _UNTIMED_CALLS = 10, 2  # the first of a window find the lines where the other way left them
 _VOTES = 2  # pairs of windows that one way must win
-_TOLERANCE = 1.03  # a step that is this much slower with shared arrays is a tie, which they win
-_LEAST_REST, _MOST_REST = 512, 16384  # calls between two trials
+_LEAST_GAIN = 1.03  # less is a tie, and leaves the arrays private
+_LEAST_REST, _MOST_REST = 1024, 32768  # calls between two trials
 
 
 @compiled
 def _vote(trial: Trial, ns_a_byte: float) -> None:
     """After a window with private arrays, which follows one with shared ones."""
-    if trial.shared_ns_a_byte <= _TOLERANCE * ns_a_byte:
+    if trial.shared_ns_a_byte * _LEAST_GAIN <= ns_a_byte:
         trial.votes_for += 1
     else:
         trial.votes_against += 1

@@ -23,16 +23,16 @@ def choices(costs, seed=0):
 @pytest.mark.parametrize("seed", range(10))
 @pytest.mark.parametrize("shares", [False, True])
 def test_the_faster_way_serves_nearly_all_calls(shares, seed):
-    made = choices([(1.3, 1) if shares else (1, 1.3)] * 5000, seed)
+    made = choices([(1.3, 1) if shares else (1, 1.3)] * 8000, seed)
     assert made.count(shares) > 0.98 * len(made)
 
 
 def test_one_long_pause_changes_nothing():
-    for pause in range(40):
-        costs = [(1000, 1000) if step == pause else (1, 1.3) for step in range(100)]
-        assert not any(choices(costs)[50:])
+    for pause in range(50):
+        costs = [(1000, 1000) if step == pause else (1, 1.3) for step in range(150)]
+        assert not any(choices(costs)[70:])
 
 
 def test_a_change_in_the_program_is_followed():
-    made = choices([(1, 2)] * 300 + [(2, 1)] * 700)
-    assert not made[299] and all(made[600:])
+    made = choices([(1, 2)] * 300 + [(2, 1)] * 1200)
+    assert not made[299] and all(made[1100:])
