@@ -61,7 +61,7 @@ def main() -> None:
                     (comm, [np.ones(kib * 256 + 32 * number + 16 * side, np.float32) for _ in range(3)])
                     for side, comm in enumerate((private, shared))
                 ]
-                seconds_a_step(shared, form, sides[1][1], 80)  # past the first trial
+                seconds_a_step(shared, form, sides[1][1], 110)  # past the first trial
                 times = [[seconds_a_step(comm, form, each, steps) for comm, each in sides] for _ in range(ROUNDS)]
                 ratio, (seconds, _) = statistics.median(a / b for a, b in times), min(times)
                 cells.append(f"{form} {ratio:5.2f} ({seconds * 1e6:8.1f} µs private)")

@@ -9,8 +9,9 @@ from ringcoll.kernels.dialect.builtins import clear
 from ringcoll.kernels.dialect.functions import compiled, entry
 from ringcoll.kernels.dialect.machine import quotient, remainder
 from ringcoll.kernels.layouts.sharing import Trial
+from ringcoll.kernels.layouts.table import MOST_SLICES
 
-_WARM_UP_CALLS = 8  # in which the pages are moved
+_MOVING_CALLS, _STAGING_CALLS = 8, MOST_SLICES  # before the first trial, these move the pages and touch every frame
 _WINDOW_CALLS, _UNTIMED_CALLS = 10, 2  # the first of a window find the lines where the other way left them
 _VOTES = 2  # pairs of windows that one way must win
 _LEAST_GAIN = 1.03  # less is a tie, and leaves the arrays private
@@ -36,12 +37,12 @@ def should_share(trial: Trial, key: int, size: int, now: int) -> bool:
     """Count a call of this size that starts now. A trial that had another key starts afresh."""
     if trial.key != key:
         clear(trial)
-        trial.key, trial.calls = key, -_WARM_UP_CALLS
+        trial.key, trial.calls = key, -_MOVING_CALLS - _STAGING_CALLS
     if trial.is_decided and trial.calls >= trial.rest:
         trial.calls, trial.is_decided, trial.votes_for, trial.votes_against = 0, False, 0, 0
     count, trial.calls = trial.calls, trial.calls + 1
     if count < 0 or trial.is_decided:
-        return count < 0 or trial.shares
+        return count < -_STAGING_CALLS or trial.shares
     place, shares = remainder(count, _WINDOW_CALLS), quotient(count, _WINDOW_CALLS) & 1 == 0
     if place == 0 and count and shares:
         _vote(trial, (now - trial.start_ns) / trial.timed_bytes)

@@ -56,7 +56,7 @@ class Engine:
         self._last: Signature | None = None
         self.state = self._initial_state()
         self.watch = Watch(team, self.memory, self._transport, self.state)
-        sure_bytes = sure_sharing_bytes(team.crowding[team.rank], team.machine()) if shares_arrays else 0
+        sure_bytes = sure_sharing_bytes(team.crowding[team.rank], team.machine(), team.cache_bytes()) * shares_arrays
         self.client = pack(Client, state=self.state, sure_sharing_bytes=sure_bytes)
         self.background = Background(self.client)
         self._hooks = {

@@ -196,9 +196,13 @@ def pulling_bytes(collective: str, shape: Shape) -> int:
     return _PULLING_BYTES * (8 if collective == "scatter" and shape.ranks == 2 else 1)
 
 
-def sure_sharing_bytes(crowding: float, machine: Machine) -> int:
-    """From which sharing an array always gains, as its lines leave the core's cache between calls anyway."""
-    return _CROWDED_SHARING_BYTES if crowding > 1 else 4 * machine.second_cache_bytes
+def sure_sharing_bytes(crowding: float, machine: Machine, last_cache_bytes: float) -> int:
+    """From which sharing an array always gains, as its lines leave the rank's caches between calls anyway."""
+    return (
+        _CROWDED_SHARING_BYTES
+        if crowding > 1
+        else int(max(4 * machine.second_cache_bytes, min(last_cache_bytes / 4, 1 << 30)))
+    )
 
 
 def ring_bytes(shape: Shape) -> int:

@@ -23,14 +23,14 @@ def choices(costs, seed=0):
 @pytest.mark.parametrize("seed", range(10))
 @pytest.mark.parametrize("shares", [False, True])
 def test_the_faster_way_serves_nearly_all_calls(shares, seed):
-    made = choices([(1.3, 1) if shares else (1, 1.3)] * 8000, seed)
+    made = choices([(1.3, 1) if shares else (1, 1.3)] * 10_000, seed)
     assert made.count(shares) > 0.98 * len(made)
 
 
 def test_one_long_pause_changes_nothing():
-    for pause in range(50):
+    for pause in range(80):
         costs = [(1000, 1000) if step == pause else (1, 1.3) for step in range(150)]
-        assert not any(choices(costs)[70:])
+        assert not any(choices(costs)[110:])
 
 
 def test_a_change_in_the_program_is_followed():
