@@ -19,17 +19,23 @@ from ringcoll.errors import RingcollError, TopologyError
 MAX_HOSTS = 32  # all pairs then fit the kernel's neighbour table, which the namespaces share
 MAX_RANKS = 256
 MIN_RATE = 125_000  # bytes a second; below it, a launcher's own messages take seconds
+_MOST_LATENCY, _MOST_LOSS = 1, 0.2
 _NAMESPACES = ("--net", "--uts", "--ipc", "--pid", "--mount-proc", "--kill-child")
 _AS_ROOT = ("--user", "--map-root-user")
 
 
 @dataclass(frozen=True)
 class Job:
-    """`placement[r]` names rank r's host. `rate` is each interface's bytes a second, each way."""
+    """`placement[r]` names rank r's host. `rate` is each interface's bytes a second, each way.
+
+    A packet takes `latency` seconds from one host to another, and the share `loss` of them never arrive.
+    """
 
     placement: list[str]
     rate: float | None
     command: list[str]
+    latency: float = 0.0
+    loss: float = 0.0
 
 
 def isolation() -> list[str]:
@@ -80,7 +86,11 @@ def _check(job: Job) -> None:
         )
     if job.rate and job.rate < MIN_RATE:
         raise ValueError("the rate is too low to launch a job; give 1Mbit/s or more")
+    if not (0 <= job.latency <= _MOST_LATENCY and 0 <= job.loss <= _MOST_LOSS):
+        raise ValueError(
+            f"no job could start; give a latency of 0 to {_MOST_LATENCY} s, and a loss of 0 to {_MOST_LOSS:.0%}"
+        )
     if not shutil.which(job.command[0]):
         raise ValueError(f"cannot run {job.command[0]!r}: there is no such program; check its name and PATH")
-    for tool in ("ip", "nsenter", "mount", "mpirun", *(["tc"] if job.rate else [])):
+    for tool in ("ip", "nsenter", "mount", "mpirun", *(["tc"] if job.rate or job.latency or job.loss else [])):
         find(tool)

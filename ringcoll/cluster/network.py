@@ -18,6 +18,7 @@ _NAME_BYTES = 64
 _BURST_SECONDS = 0.002  # a longer burst flatters short messages; a shorter one loses rate when a timer is late
 _MIN_BURST_BYTES = 4096
 _QUEUE_BYTES = 16 << 20  # deep, so that TCP loses no packet and timings repeat
+_QUEUE_PACKETS = 100_000
 
 # A fresh /sys lists the host's own interfaces. The cgroups move over, as they hold the CPU quota.
 _HOST_SCRIPT = """
@@ -60,6 +61,17 @@ def build(names: Sequence[str], rate: float | None) -> list[Host]:
     return hosts
 
 
+def impair(host: Host, latency: float, loss: float, is_limited: bool) -> None:
+    """Delay and drop what leaves a host, behind its token bucket if it has one."""
+    if latency or loss:
+        place = "parent 1:1" if is_limited else "root"
+        netem = f"{place} netem delay {latency * 1e6:.0f}us loss {loss * 100:f}% limit {_QUEUE_PACKETS}".split()
+        try:
+            call(*host.enter, find("tc"), "qdisc", "add", "dev", INTERFACE, *netem)
+        except RingcollError as error:
+            raise RingcollError(f"--latency and --loss need the kernel's sch_netem module; load it ({error})") from None
+
+
 def _short(name: str, address: str) -> str:
     """Linux keeps at most 64 bytes of a host's own name."""
     return name if len(name) <= _NAME_BYTES else f"{name.partition('.')[0][:60]}-{address.rpartition('.')[2]}"
@@ -100,6 +112,6 @@ def _connect(host: Host, port: str, rate: float | None) -> None:
     call(*host.enter, find("ip"), "-batch", "-", script=_bring_up(host.address))
     if rate:  # tc shapes only what leaves, so the switch's port shapes what the host receives
         burst = min(max(round(rate * _BURST_SECONDS), _MIN_BURST_BYTES), _QUEUE_BYTES)
-        bucket = f"root tbf rate {round(rate * 8)}bit burst {burst} limit {_QUEUE_BYTES}".split()
+        bucket = f"root handle 1: tbf rate {round(rate * 8)}bit burst {burst} limit {_QUEUE_BYTES}".split()
         call(find("tc"), "qdisc", "add", "dev", port, *bucket)
         call(*host.enter, find("tc"), "qdisc", "add", "dev", INTERFACE, *bucket)
