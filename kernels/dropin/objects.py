@@ -34,7 +34,7 @@ def _route(invocation: Invocation, comm: Comm) -> Owned:
         route = set_up(comm, invocation.owner, is_inexact=False)
     if route != Route.RINGCOLL:
         return leave_to_mpi(invocation, comm, route)
-    if helper and comm.has_objects and bind_arguments(invocation, on_stack(Arguments)):
+    if helper and bind_arguments(invocation, on_stack(Arguments)):
         start, before, keeper = start_clock(), comm.moved_bytes, own(comm.owner)
         result = call_on(helper, keeper, invocation)
         if result is not DROPIN.use_mpi:

@@ -25,7 +25,7 @@ REASONS = {
     Route.FOREIGN: "an inter-communicator, or ranks of another job",
     Route.PERSISTENT: "persistent",
     Route.NEIGHBOURHOOD: "a neighbourhood collective",
-    Route.NO_THREAD: "nonblocking, between hosts or without MPI_THREAD_MULTIPLE",
+    Route.NO_THREAD: "nonblocking, without MPI_THREAD_MULTIPLE",
     Route.NO_GAIN: "objects, where MPI is as fast",
     Route.WRONG: "a wrong argument",
     Route.RELAYED: "nonblocking, on a schedule that must first gather the counts",
@@ -98,7 +98,6 @@ class Comm(Record):
     route: Route  # unless all its calls go to MPI
     has_used_handle: bool  # so this record may be that of an earlier communicator, made while that was being freed
     has_requests: bool
-    has_objects: bool
     moved_bytes: int  # of pickles
 
 

@@ -91,6 +91,7 @@ class Served:
 
     rank_set: RankSet
     service: engines.Service | None = None
+    is_local = False  # its ranks share one host's memory
     admitted: MPI.Intracomm | None = None  # what `accelerate` returned
     spared: MPI.Intracomm | None = None  # and what it was given
 
@@ -115,7 +116,7 @@ class Served:
         rank_set, record = self.rank_set, self.record
         rank_set.settings = rank_set.settings or self.scope.settings_for(rank_set)
         self.service = service = engines.acquire(comm, rank_set, rank_set.settings)
-        record.has_requests, record.has_objects = service.has_requests, service.is_local
+        record.has_requests, self.is_local = service.has_requests, service.is_local
         record.client = service.engine.client
 
     def leave(self) -> None:

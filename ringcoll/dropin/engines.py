@@ -38,7 +38,7 @@ class Service:
         selector = selector_for(engine, topology, tuning, settings)
         self._hooks = Planner(engine, selector, None, settings.algorithm).attach()
         self.is_local = not engine.state.transport.is_remote
-        self.has_requests = self.is_local and all(member.has_threads for member in team.members)
+        self.has_requests = all(member.has_threads for member in team.members)
         self.can_serve_again = not (mpi.tolerates_faults() or settings.trace)
         engine.state.waiting.poll_ns = 0
         self.serve_mpi()

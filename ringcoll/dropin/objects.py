@@ -24,6 +24,8 @@ _NUMBERS = {bool, int, float, complex, np.float64, np.float32, np.int64, np.int3
 
 # One rank folds all objects here, where mpi4py spreads that over a tree. Past these limits the tree wins.
 _MOST_FOLDED_RANKS, _MOST_FOLDED_BYTES = 32, 64 << 10
+# Between hosts, the most ranks for which one pass wins. On more, MPI's trees send less, or fewer messages.
+_FAR_RANKS = {"reduce": 0, "bcast": 2, "allgather": 4, "allreduce": 8, "scan": 8, "alltoall": 16, "gather": 32}
 _FOLDS_IN_A_TREE = os.environ.get("MPI4PY_RC_FAST_REDUCE", str(mpi4py.rc.fast_reduce)).lower() in (
     "true",
     "yes",
@@ -90,6 +92,10 @@ def _is_rank(served: Served, root: Any) -> bool:
         return False
 
 
+def _wins(served: Served, method: str) -> bool:
+    return served.is_local or served.size <= _FAR_RANKS[method]
+
+
 def _dump_each(served: Served, values: Any) -> list[bytes]:
     items = [None] * served.size if values is None else list(values)
     if len(items) != served.size:
@@ -98,7 +104,7 @@ def _dump_each(served: Served, values: Any) -> list[bytes]:
 
 
 def bcast(served: Served, obj: Any, root: int = 0) -> Any:
-    if not _is_rank(served, root):
+    if not (_is_rank(served, root) and _wins(served, "bcast")):
         return USE_MPI
     data = _dump(obj) if served.rank == root else None
     data = _broadcast(served.address, root, data) or data
@@ -106,31 +112,39 @@ def bcast(served: Served, obj: Any, root: int = 0) -> Any:
 
 
 def gather(served: Served, sendobj: Any, root: int = 0) -> Any:
-    if not _is_rank(served, root):
+    if not (_is_rank(served, root) and _wins(served, "gather")):
         return USE_MPI
     pickles = _gather(served.address, root, _dump(sendobj))
     return pickles and _load_each(pickles)
 
 
 def scatter(served: Served, sendobj: Sequence[Any] | None, root: int = 0) -> Any:
-    if not _is_rank(served, root):
+    if not (_is_rank(served, root) and _wins(served, "gather")):
         return USE_MPI
     return _load(_scatter(served.address, root, _dump_each(served, sendobj) if served.rank == root else None))
 
 
-def allgather(served: Served, sendobj: Any) -> list[Any]:
-    return _load_each(_all_gather(served.address, 0, _dump(sendobj)))
+def allgather(served: Served, sendobj: Any) -> Any:
+    return _load_each(_all_gather(served.address, 0, _dump(sendobj))) if _wins(served, "allgather") else USE_MPI
 
 
-def alltoall(served: Served, sendobj: Sequence[Any]) -> list[Any]:
+def alltoall(served: Served, sendobj: Sequence[Any]) -> Any:
+    if not _wins(served, "alltoall"):
+        return USE_MPI
     return _load_each(_all_to_all(served.address, 0, _dump_each(served, sendobj)))
 
 
+def _takes_any_size(served: Served) -> bool:
+    return served.size <= 2 and served.is_local
+
+
 def _operand(served: Served, value: Any) -> bytes:
-    if served.size > 2 and type(value) is np.ndarray and value.nbytes > _MOST_FOLDED_BYTES:
+    if _takes_any_size(served):
+        return _dump(value)
+    if type(value) is np.ndarray and value.nbytes > _MOST_FOLDED_BYTES:
         return b""
     data = _dump(value)
-    return data if len(data) <= _MOST_FOLDED_BYTES or served.size <= 2 else b""
+    return data if len(data) <= _MOST_FOLDED_BYTES else b""
 
 
 def _fold(pickles: list[bytes], op: Callable[[Any, Any], Any]) -> Any:
@@ -141,15 +155,15 @@ def _fold(pickles: list[bytes], op: Callable[[Any, Any], Any]) -> Any:
     return values[0]
 
 
-def _folds_here(served: Served) -> bool:
-    return _FOLDS_IN_A_TREE and served.size <= _MOST_FOLDED_RANKS
+def _folds_here(served: Served, method: str) -> bool:
+    return _FOLDS_IN_A_TREE and served.size <= _MOST_FOLDED_RANKS and _wins(served, method)
 
 
 def allreduce(served: Served, sendobj: Any, op: Any = MPI.SUM) -> Any:
     """Two ranks swap their objects. If both are plain numbers, each folds them itself, and needs no second pass."""
-    if not _folds_here(served):
+    if not _folds_here(served, "allreduce"):
         return USE_MPI
-    if served.size == 2 and _is_standard:
+    if served.size == 2 and served.is_local and _is_standard:
         pickles = _all_gather(served.address, 0, _dump(sendobj))
         first, second = _loads(pickles[0]), _loads(pickles[1])
         if type(first) in _NUMBERS and type(second) in _NUMBERS and type(op) is MPI.Op and op.is_predefined:
@@ -163,18 +177,18 @@ def allreduce(served: Served, sendobj: Any, op: Any = MPI.SUM) -> Any:
 
 
 def reduce(served: Served, sendobj: Any, op: Any = MPI.SUM, root: int = 0) -> Any:
-    if not (_folds_here(served) and _is_rank(served, root)):
+    if not (_folds_here(served, "reduce") and _is_rank(served, root)):
         return USE_MPI
     pickles = _gather(served.address, root, _operand(served, sendobj))
     verdict = pickles and (b"fits" if all(pickles) else b"")
-    if served.size > 2 and not (_broadcast(served.address, root, verdict) or verdict):
+    if not _takes_any_size(served) and not (_broadcast(served.address, root, verdict) or verdict):
         return USE_MPI
     return pickles and _fold(pickles, op)
 
 
 def _prefix(served: Served, sendobj: Any, op: Any, is_inclusive: bool) -> Any:
     """mpi4py puts before a rank's own value the aligned groups of 1, 2, 4 and more ranks that precede it."""
-    if not _folds_here(served):
+    if not _folds_here(served, "scan"):
         return USE_MPI
     pickles, end = _all_gather(served.address, 0, _operand(served, sendobj)), served.rank
     if not all(pickles):

@@ -18,7 +18,7 @@ def fast(request):
 
 @pytest.fixture(scope="session")
 def near():
-    """The same in shared memory only, where objects and requests are accelerated."""
+    """The same in shared memory only, where all object collectives are accelerated."""
     from mpi4py import MPI
 
     comm = ringcoll.accelerate(MPI.COMM_WORLD.Dup())

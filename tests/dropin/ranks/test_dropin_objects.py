@@ -105,7 +105,13 @@ def test_large_operands(near, value):
 
 
 def test_objects_between_hosts(fast):
-    assert fast.allgather(RANK) == list(range(SIZE)) and fast.allreduce(1) == SIZE
+    before = calls(fast, "accelerated")
+    for value in (RANK + 0.1, np.arange(100_000) + RANK):
+        for method in ("bcast", "gather", "allgather", "allreduce", "reduce", "scan", "exscan"):
+            agree(fast, method, value)
+        for method in ("scatter", "alltoall"):
+            agree(fast, method, [value] * SIZE)
+    assert calls(fast, "accelerated") >= before + 11
 
 
 def test_the_programs_pickler(near):

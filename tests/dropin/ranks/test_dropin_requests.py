@@ -90,7 +90,7 @@ def test_every_collective_at_once(fast):
         requests = [getattr(comm, name)(*form(x, out)) for (name, form), out in zip(forms.items(), outs)]
         comm.Barrier()
         Request.Waitall(requests[::-1])
-    assert np.array_equal(*results) and any(set(forms) <= set(counted) for counted in fast.stats().values())
+    assert np.array_equal(*results) and set(forms) <= set(fast.stats()["accelerated"])
 
 
 def test_a_call_moves_on_while_its_rank_is_in_mpi(near):
