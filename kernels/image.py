@@ -25,6 +25,9 @@ _WHOLE_ADDRESS, _TO_SYMBOL, _TO_TABLE = 1, (2, 4), (9, 41, 42)
 _JUMP = b"\xff\x25\x02\0\0\0\0\0"  # to the address that follows these bytes
 IS_MAPPED = os.uname().machine == "x86_64"
 
+_process = ctypes.CDLL(None, use_errno=True)
+_mmap = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 7, use_errno=True)(("mmap", _process))
+
 
 def lay_out(code: bytes) -> Any:
     """What `load` takes: the memory, where its written part starts, the addresses to fill in, and the symbols."""
@@ -91,16 +94,22 @@ def _load_with_llvm(code: bytes) -> Callable[[str], int]:
     return engine.get_function_address
 
 
-def _link(memory: mmap.mmap, image: Any) -> Callable[[str], int]:
-    _, written_from, fills, symbols = image
-    start, library = ctypes.addressof(ctypes.c_char.from_buffer(memory)), ctypes.CDLL(None, use_errno=True)
+def _map(size: int, descriptor: int = -1) -> ctypes.Array[ctypes.c_char]:
+    """A private copy of a file, or new memory. Unlike Python's `mmap`, this keeps no descriptor open."""
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS * (descriptor < 0)
+    if (start := _mmap(0, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, descriptor, 0)) == -1:
+        raise OSError(ctypes.get_errno(), "there is no room to map the compiled code")
+    return (ctypes.c_char * size).from_address(start)
+
+
+def _link(memory: ctypes.Array[ctypes.c_char], image: Any) -> Callable[[str], int]:
+    (_, written_from, fills, symbols), start = image, ctypes.addressof(memory)
     for name, places in fills.items():
-        base = ctypes.addressof(ctypes.c_char.in_dll(library, name)) if name else start
+        base = ctypes.addressof(ctypes.c_char.in_dll(_process, name)) if name else start
         for at, addend in places:
             _ADDRESS.pack_into(memory, at, base + addend)
-    if library.mprotect(ctypes.c_void_p(start), ctypes.c_size_t(written_from), mmap.PROT_READ | mmap.PROT_EXEC):
+    if _process.mprotect(ctypes.c_void_p(start), ctypes.c_size_t(written_from), mmap.PROT_READ | mmap.PROT_EXEC):
         raise OSError(ctypes.get_errno(), "this system forbids running code that was compiled at run time")
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))
     return lambda symbol: start + symbols[symbol]
 
 
@@ -111,10 +120,11 @@ def load(image: Any) -> Callable[[str], int]:
     """
     if not IS_MAPPED:
         return _load_with_llvm(image)
-    with suppress(OSError), store.as_file("image", ".bin", image[0]).open("rb") as file:
-        return _link(mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE), image)
-    memory = mmap.mmap(-1, len(image[0]), mmap.MAP_PRIVATE)  # no folder can be written, or none may hold programs
-    memory[:] = image[0]
+    content = image[0]
+    with suppress(OSError), store.as_file("image", ".bin", content).open("rb") as file:
+        return _link(_map(len(content), file.fileno()), image)
+    memory = _map(len(content))  # no folder can be written, or none may hold programs
+    memory.raw = content
     return _link(memory, image)
 
 
