@@ -6,12 +6,14 @@ export PATH := $(BIN):$(PATH)
 # Or every test run would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench test quick lint network-tools browser
+.PHONY: bench test quick lint system-packages network-tools browser
 
 bench: .venv/bench.installed
 	"$(BIN)/mpirun" -n $(RANKS) "$(BIN)/python" -m ringcoll.bench
 
-test: lint .venv/openmpi.installed network-tools browser
+test:
+	@$(MAKE) --no-print-directory -j2 lint system-packages
+	@$(MAKE) --no-print-directory .venv/openmpi.installed
 	"$(BIN)/python" -m pytest -n 2 --dist worksteal -m "not alone"
 	"$(BIN)/python" -m pytest -m alone
 
@@ -44,6 +46,11 @@ lint: .venv/test.installed
 	$(PYTHON) -m venv .venv/openmpi
 	.venv/openmpi/bin/pip install -q -e ".[openmpi]" pytest pytest-mpi
 	touch $@
+
+# One after the other, as a package manager takes a lock.
+system-packages:
+	@$(MAKE) --no-print-directory network-tools
+	@$(MAKE) --no-print-directory browser
 
 # The cluster tests need ip and tc. Where they cannot be fetched, those tests say what to install.
 network-tools:

@@ -60,4 +60,20 @@ def kernel_for(element: str, operation: str) -> str:
     return f"reduce_{element}_{operation}"
 
 
+COMPRESSIONS = ("bfloat16", "float16", "int8")
+
+
+def conversion_for(verb: str, form: str, element: str) -> str:
+    """The kernel that does "read" or "write" a form of numbers, in a sum of such elements."""
+    return f"reduce_{verb}_{form}_{'float64' if element == 'float64' else 'float32'}"
+
+
+CONVERSIONS = sorted(
+    {
+        conversion_for(verb, form, each)
+        for verb in ("read", "write")
+        for each in FLOATS
+        for form in (each, *COMPRESSIONS)
+    }
+)
 KERNELS = sorted({kernel_for(element, operation) for element in TYPES for operation in operations_of(element)})

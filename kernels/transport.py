@@ -1,10 +1,11 @@
 """The boundary between the core and whatever carries messages between hosts: `send`, `receive`, `test` and `probe`.
 
-No other compiled code calls a carrier. It sees only ringcoll's own memory, never the user's arrays.
+No other compiled code calls a carrier. It sees a user's array only if it can also `cancel` a receive.
 """
 
 from ringcoll.kernels.dialect.builtins import on_stack, rows_on_stack
 from ringcoll.kernels.dialect.functions import compiled, entry
+from ringcoll.kernels.dialect.libc import now_ns
 from ringcoll.kernels.dialect.types import Address, CInt
 from ringcoll.kernels.layouts.transport import Carriage, Flag, MpiHandle, Post, Request, TransportTable
 
@@ -37,6 +38,17 @@ def test(table: TransportTable, request: Request) -> bool:
         table.error = table.test(request, flag, rows_on_stack(int, _STATUS_WORDS).address)
         request.is_pending = not flag.value or table.error != 0
     return not request.is_pending
+
+
+@compiled
+def cancel(table: TransportTable, request: Request, deadline_ns: int) -> None:
+    """Withdraw a receive. One that has begun must end instead, which is awaited until the deadline."""
+    withdraw, flag = table.cancel, on_stack(Flag)
+    if withdraw and request.is_pending and withdraw(request) == 0:
+        while table.test(request, flag, rows_on_stack(int, _STATUS_WORDS).address) == 0 and not flag.value:
+            if now_ns() > deadline_ns:
+                return
+        request.is_pending = False
 
 
 @compiled

@@ -1,12 +1,13 @@
 """Starts jobs on `ringcoll cluster` for the tests, each under a time limit."""
 
+import shlex
 import sys
 import tempfile
 from functools import cache
 from pathlib import Path
 
 import pytest
-from launch import ROOT, finish, start
+from launch import ROOT, TORCHRUN, finish, start
 
 from ringcoll.cluster.job import isolation
 from ringcoll.errors import RingcollError
@@ -43,3 +44,10 @@ def on_cluster(hostfile, *arguments, python=sys.executable, seconds=120, flags=(
             hostfile.write_text(text)
         command = cluster_command(hostfile, python, *arguments, python=python, flags=flags)
         return finish(start(command, python, **variables), seconds)
+
+
+def under_torchrun(*arguments, **variables):
+    """torchrun starts two ranks on host a, and one on host b."""
+    line = '--nnodes 2 --node-rank $PMI_RANK --nproc-per-node $((2 - PMI_RANK)) --master-addr a "$@"'
+    script = f"import os, sys; os.execvp('sh', ['sh', '-c', {shlex.join(TORCHRUN) + ' ' + line!r}, *sys.argv])"
+    return on_cluster("a:1\nb:1\n", "-c", script, *arguments, seconds=90, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1, **variables)

@@ -13,6 +13,7 @@ import pytest
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 
 
 def shared_data(name):

@@ -128,6 +128,7 @@ def compiled_imports(folder):
         ("core", {"memory", "transport"}),
         ("memory", set()),
         ("transport", set()),
+        ("libfabric", set()),
         ("graphs", set()),
         ("sharing", {"memory"}),
     ],

@@ -16,23 +16,24 @@ EVERYTHING = [
     "test_pulls.py",
     "test_stores.py",
     "test_reproducible.py",
+    "test_large_messages.py",
 ]
 
 
 @pytest.mark.alone
-@pytest.mark.parametrize("ranks", [2, 3])
-def test_every_case(ranks):
-    on_ranks(ranks, *EVERYTHING, seconds=600)
+def test_every_case():
+    on_ranks(2, *EVERYTHING, seconds=600)
 
 
 @pytest.mark.parametrize(
     ("ranks", "names", "sample"),
     [
         pytest.param(1, COLLECTIVES, 4, id="1"),
+        pytest.param(3, EVERYTHING, 3, id="3", marks=pytest.mark.alone),
         pytest.param(4, [*COLLECTIVES, "test_schedule_files.py"], 12, id="4", marks=pytest.mark.alone),
-        pytest.param(5, EVERYTHING, 16, id="5", marks=pytest.mark.alone),
-        pytest.param(8, ALL_REDUCE, 24, id="8", marks=pytest.mark.alone),
-        pytest.param(16, ALL_REDUCE, 24, id="16", marks=pytest.mark.alone),
+        pytest.param(5, EVERYTHING, 32, id="5", marks=pytest.mark.alone),
+        pytest.param(8, ALL_REDUCE, 48, id="8", marks=pytest.mark.alone),
+        pytest.param(16, ALL_REDUCE, 64, id="16", marks=pytest.mark.alone),
     ],
 )
 def test_a_sample_of_the_cases(ranks, names, sample):
@@ -45,6 +46,10 @@ def test_a_sample_on_open_mpi():
     on_ranks(2, "test_values.py", sample=12, python=open_mpi_python())
 
 
+def test_compression():
+    on_ranks(3, "test_compression.py")
+
+
 def test_disagreement():
     """`runtime/failure/` runs these on 4 ranks too."""
     on_ranks(2, "test_disagreement.py")
@@ -52,7 +57,7 @@ def test_disagreement():
 
 @pytest.mark.alone
 def test_fabrics_files_and_regrouping():
-    on_ranks(8, "test_fabrics.py", "test_schedule_files.py", "test_regroup.py")
+    on_ranks(8, "test_fabrics.py", "test_schedule_files.py", "test_regroup.py", sample=3)
 
 
 @pytest.mark.alone

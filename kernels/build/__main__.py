@@ -21,9 +21,11 @@ from ringcoll.kernels.build.errors import BuildError
 from ringcoll.kernels.build.objects import loadable
 
 _ROOTS = {
-    "core": ["python.collectives", "python.commands", "dropin.methods", "dropin.objects", "dropin.requests"],
+    "core": [
+        "python.collectives", "python.commands", "dropin.methods", "dropin.objects", "dropin.requests", "libfabric",
+    ],
     "graphs": ["graphs.events", "graphs.routing", "graphs.trees"],
-}
+}  # fmt: skip
 _UNITS, _KERNELS = "ringcoll.kernels.build.units", "ringcoll.kernels.reductions.vector"
 _MOST_PROCESSES = 8  # each holds a copy of Numba
 _MOST_FILES, _MOST_BYTES = 1000, 128 << 20

@@ -3,6 +3,7 @@
 Every rank does the same arithmetic on the same lengths, so all find the same slots and no addresses travel.
 """
 
+from ringcoll.kernels.core.frames import bytes_of
 from ringcoll.kernels.dialect.builtins import assign
 from ringcoll.kernels.dialect.functions import compiled, inlined
 from ringcoll.kernels.dialect.machine import mix, quotient, round_up
@@ -65,7 +66,7 @@ def _piece(plan: Plan, length: int, slices: int) -> int:
 
 @compiled
 def _slot_bytes(plan: Plan, slot: SlotRow, alignment: int) -> int:
-    return round_up(plan.extents[slot.extent].piece * plan.item_bytes << slot.widening, alignment)
+    return round_up(bytes_of(plan, plan.extents[slot.extent].piece, slot.widening, slot.is_compressed), alignment)
 
 
 @compiled
@@ -125,6 +126,7 @@ def _slice(call: Call, plan: Plan, table: Table, longest: int) -> bool:
     assign(binding.pool, plan.small if is_small else plan.large)
     binding.slices, binding.window = slices, min(plan.window, binding.pool.frame_mask + 1)
     binding.pulls = longest * plan.item_bytes >= plan.pulling_bytes
+    binding.splits = _piece(plan, longest, slices) * plan.item_bytes >= plan.splitting_bytes
     binding.lends = call.size >= plan.lending_bytes or binding.pulls
     binding.slowdown = quotient(plan.pace_bytes * slices, max(call.size, 1)) + 1 if plan.pace_bytes else 1
     end = _lay_out(plan, table, alignment, lead, 0)

@@ -9,7 +9,7 @@ from ringcoll.kernels.core.pacing import paced_sweep
 from ringcoll.kernels.core.sweep import sweep
 from ringcoll.kernels.core.tracing import trace_start
 from ringcoll.kernels.dialect.functions import compiled, inlined
-from ringcoll.kernels.dialect.libc import now_ns, sched_yield, sleep_ns
+from ringcoll.kernels.dialect.libc import now_ns, sched_yield, sleep_ns, wait_for
 from ringcoll.kernels.dialect.machine import pause
 from ringcoll.kernels.layouts.call import Call
 from ringcoll.kernels.layouts.state import Stage, State
@@ -113,7 +113,8 @@ def drive(state: State, gives_way: bool) -> bool:
     """
     waiting, is_remote = state.waiting, state.transport.is_remote
     entered, awake_until, turn = 0, 0, 0
-    while not spin(state, waiting.spins):
+    naps = is_remote and gives_way
+    while not spin(state, 0 if naps else waiting.spins):
         turn += 1
         if state.ended or (gives_way and state.queue.waiters.value):
             return False
@@ -131,6 +132,8 @@ def drive(state: State, gives_way: bool) -> bool:
             sleep_ns(min(state.pacing.next_ns - now - _TIMER_SLACK_NS, waited >> 2, _LONGEST_SLEEP_NS >> 1) + 1)
             if serves:
                 probe(state.transport)
+        elif naps:  # the program may be computing on this core, and the sockets hold what comes meanwhile
+            wait_for(state.queue.bell, min(max(waited // _SLEEP_SHARE, _LONGEST_NAP_NS), _LONGEST_SLEEP_NS))
         elif waited < waiting.yield_ns or now < awake_until:
             if serves and waited < waiting.yield_ns:
                 probe(state.transport)

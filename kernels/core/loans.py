@@ -26,7 +26,7 @@ def _pull_source(state: State, plan: Plan, move: Move, index: int, header: Heade
 
 
 @compiled
-def _borrow(state: State, plan: Plan, table: Table, number: int, move: Move, count: int) -> int:
+def _borrow(state: State, plan: Plan, table: Table, number: int, move: Move, count: int, targets: int) -> int:
     """Point sources at the arrays that stand in for them. Returns how many it also added as targets."""
     added = 0
     for index in range(move.sources):
@@ -40,21 +40,21 @@ def _borrow(state: State, plan: Plan, table: Table, number: int, move: Move, cou
         assert state.heaps[header.lender] and header.place >= 0
         address = plan.arguments[index].address = state.heaps[header.lender] + header.place
         if header.loan == Loan.HEAP_FOR_RESULT:
-            target = plan.arguments[move.sources + move.targets + added]
+            target = plan.arguments[move.sources + targets + added]
             clear(target)
             target.address, added = address, added + 1
     return added
 
 
 @compiled
-def apply_loans(state: State, plan: Plan, table: Table, number: int, move: Move, count: int) -> int:
+def apply_loans(state: State, plan: Plan, table: Table, number: int, move: Move, count: int, targets: int) -> int:
     """Rewrite a move's arguments. Returns its number of targets, of which the slot is the first."""
     call, arguments = state.call, plan.arguments
     is_shared = not call.input.layout and in_heap(state, call.input.address)
     if move.loan == Lends.RECEIVES_IN_PLACE and call.in_place and is_shared:
         return 0
-    served = _borrow(state, plan, table, number, move, count)
-    targets = move.targets + served
+    served = _borrow(state, plan, table, number, move, count, targets)
+    targets += served
     if move.loan in (Lends.NOTHING, Lends.RECEIVES_IN_PLACE):
         return targets
     header = header_of(plan, number, table.operands[move.first_operand + move.sources].lender)

@@ -3,8 +3,9 @@
 A move with an operand that has gaps goes part by part through a small flat buffer.
 """
 
-from ringcoll.kernels.core.frames import frame_of
+from ringcoll.kernels.core.frames import alias_of, elements_of, frame_of
 from ringcoll.kernels.core.loans import apply_loans
+from ringcoll.kernels.dialect.builtins import assign
 from ringcoll.kernels.dialect.functions import compiled, inlined
 from ringcoll.kernels.dialect.machine import quotient
 from ringcoll.kernels.dialect.types import NULL, Span
@@ -12,15 +13,16 @@ from ringcoll.kernels.layouts.memory import BOUNCE_BYTES, Argument
 from ringcoll.kernels.layouts.plan import Plan
 from ringcoll.kernels.layouts.state import State
 from ringcoll.kernels.layouts.table import Base, Move, Table
-from ringcoll.kernels.memory import LEAST_NON_TEMPORAL_BYTES, copy, copy_to_all, fill_slot, pack, reduce, unpack
-
-
-@compiled
-def elements_of(state: State, plan: Plan, number: int, move: Move) -> tuple[int, int]:
-    """Where this slice starts in a move's chunk, and how many elements it has."""
-    extent = plan.extents[move.extent]
-    start = (number - state.first_slice) * extent.piece
-    return start, max(0, min(extent.piece, extent.length - start))
+from ringcoll.kernels.memory import (
+    LEAST_NON_TEMPORAL_BYTES,
+    convert,
+    copy,
+    copy_to_all,
+    fill_slot,
+    pack,
+    reduce,
+    unpack,
+)
 
 
 @inlined
@@ -84,17 +86,31 @@ def _stage(state: State, plan: Plan, arguments: Span[Argument], size: int) -> No
             copy(state.copier, target.address, source, size, is_result=True)
 
 
+@compiled
+def _apply_aliases(state: State, plan: Plan, table: Table, move: Move, start: int) -> int:
+    """Read such a slot where it lies, and do not fill it. Returns the number of targets that are left."""
+    arguments, operands = plan.arguments, table.operands[move.first_operand :]
+    for index in range(move.sources):
+        address = alias_of(state, plan, table.aliases[operands[index].alias], start)
+        arguments[index].address = address or arguments[index].address
+    if not alias_of(state, plan, table.aliases[operands[move.sources].alias], start):
+        return move.targets
+    assign(arguments[move.sources], arguments[move.sources + move.targets - 1])
+    return move.targets - 1
+
+
 @inlined
 @compiled
 def run_move(state: State, plan: Plan, table: Table, number: int, move: Move) -> None:
-    start, count = elements_of(state, plan, number, move)
+    start, count = elements_of(state, plan, number, move.extent)
     if count == 0 or move.targets == 0:
         return
     has_gaps = is_result = False
     for index in range(move.sources + move.targets):
         operand, argument = table.operands[move.first_operand + index], plan.arguments[index]
         offset, is_result = plan.offsets[operand.place], operand.base != Base.FRAME
-        argument.widening, argument.side = operand.widening, None
+        argument.widening, argument.side, argument.is_slot = operand.widening, None, not is_result
+        argument.is_compressed = operand.is_compressed
         if not is_result:
             argument.address = frame_of(plan.binding.pool, number) + offset
             continue
@@ -105,9 +121,13 @@ def run_move(state: State, plan: Plan, table: Table, number: int, move: Move) ->
         else:
             argument.address = side.address + offset
     lends = plan.binding.lends and (state.heap_bytes != 0 or plan.binding.pulls)
-    targets = apply_loans(state, plan, table, number, move, count) if lends else move.targets
-    arguments = plan.arguments[: move.sources + targets]
-    if targets and has_gaps:
+    targets = _apply_aliases(state, plan, table, move, start) if plan.binding.splits else move.targets
+    if lends:
+        targets = apply_loans(state, plan, table, number, move, count, targets)
+    arguments, codec = plan.arguments[: move.sources + targets], plan.codec
+    if targets and move.converts and codec:
+        convert(state.copier, codec, arguments, move.sources, count, move.finishes, move.is_compressed)
+    elif targets and has_gaps:
         _apply_with_gaps(state, plan, move, arguments, count)
     elif targets == move.targets and count * plan.item_bytes >= LEAST_NON_TEMPORAL_BYTES and _fills_slot(table, move):
         _stage(state, plan, arguments, count * plan.item_bytes << move.widening)

@@ -8,9 +8,10 @@ can become the runner of an empty queue. No thread ever waits for the GIL while 
 from enum import IntEnum
 
 from ringcoll.kernels.core.driver import LOOK_NS, drive, spin
+from ringcoll.kernels.core.messages import cancel_receives
 from ringcoll.kernels.core.phases import end_call, next_phase
 from ringcoll.kernels.dialect.functions import compiled, inlined
-from ringcoll.kernels.dialect.libc import lock, pthread_self, sched_yield, sleep_ns, unlock
+from ringcoll.kernels.dialect.libc import lock, pthread_self, sched_yield, sem_post, sleep_ns, unlock
 from ringcoll.kernels.dialect.machine import atomic_add, compare_and_swap
 from ringcoll.kernels.layouts.call import Need, Outcome, Task
 from ringcoll.kernels.layouts.state import Queue, State
@@ -58,6 +59,8 @@ def _advance(state: State, task: Task, effort: Effort) -> bool:
     spins = state.waiting.spins >> 3 if effort == Effort.BRIEF else 0
     while task.outcome == Outcome.PENDING:
         if state.ended:
+            if task.is_running:
+                cancel_receives(state)
             task.outcome = Outcome.CANCELLED
         elif task.need != Need.NOTHING:
             return False
@@ -176,6 +179,8 @@ def wait(state: State, ticket: int) -> bool:
     atomic_add(queue.waiters, 1)
     while queue.completed < ticket and turn < _YIELDS + LOOK_NS // _SLEEP_NS and not run(state, ticket, Effort.PATIENT):
         turn += 1
+        if turn == 1 and state.transport.is_remote:  # the progress thread may be asleep in the task
+            sem_post(queue.bell)
         if turn < _YIELDS:
             sched_yield()
         else:

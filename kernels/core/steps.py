@@ -1,8 +1,8 @@
 """One step of one slice: whether it may fire, and firing it."""
 
-from ringcoll.kernels.core.frames import frame_index, header_of, stamp_of
-from ringcoll.kernels.core.messages import post_receives, post_send, request_of
-from ringcoll.kernels.core.moves import elements_of, run_move
+from ringcoll.kernels.core.frames import bytes_of, elements_of, frame_index, header_of, stamp_of
+from ringcoll.kernels.core.messages import has_ended, post_receives, post_send
+from ringcoll.kernels.core.moves import run_move
 from ringcoll.kernels.core.tracing import trace_step
 from ringcoll.kernels.dialect.builtins import address_of
 from ringcoll.kernels.dialect.functions import compiled, inlined
@@ -12,7 +12,6 @@ from ringcoll.kernels.dialect.types import Span
 from ringcoll.kernels.layouts.plan import Plan
 from ringcoll.kernels.layouts.state import State
 from ringcoll.kernels.layouts.table import NO_REGION, NO_REQUEST, Awaits, StepRow, Table
-from ringcoll.kernels.transport import test
 
 
 @compiled
@@ -41,7 +40,7 @@ def is_ready(state: State, plan: Plan, table: Table, number: int, step: StepRow)
             if cursors_of(plan, table, number)[wait.lane] <= wait.step:
                 return False
             continue
-        if wait.kind == Awaits.MESSAGE and not test(state.transport, request_of(plan, table, number, wait.request)):
+        if wait.kind == Awaits.MESSAGE and not has_ended(state, plan, table, number, wait.request):
             return False
         if header_of(plan, number, wait.region).stamp != stamp_of(state, number):
             return False
@@ -64,8 +63,8 @@ def _send(state: State, plan: Plan, table: Table, number: int, step: StepRow) ->
 def payload_bytes(state: State, plan: Plan, table: Table, number: int, step: StepRow) -> int:
     size = 0
     for move in table.moves[step.first_move : step.end_move]:
-        _, count = elements_of(state, plan, number, move)
-        size += count * plan.item_bytes << move.widening
+        _, count = elements_of(state, plan, number, move.extent)
+        size += bytes_of(plan, count, move.widening, move.is_compressed)
     return size
 
 

@@ -1,13 +1,12 @@
 """Runs any step table over all slices of a buffer."""
 
 from ringcoll.kernels.core.control import all_finished, finish_slice
-from ringcoll.kernels.core.messages import request_of
+from ringcoll.kernels.core.messages import has_ended
 from ringcoll.kernels.core.steps import cursors_of, fire, is_ready, open_slice
 from ringcoll.kernels.dialect.functions import compiled, inlined
 from ringcoll.kernels.layouts.plan import Plan
 from ringcoll.kernels.layouts.state import State
 from ringcoll.kernels.layouts.table import Table
-from ringcoll.kernels.transport import test
 
 
 @inlined
@@ -30,8 +29,8 @@ def _is_over(state: State, plan: Plan, table: Table, number: int) -> bool:
     for index, lane in enumerate(table.lanes):
         if cursors[index] < lane.end_step:
             return False
-    for request in range(len(table.receives), table.request_count):
-        if not test(state.transport, request_of(plan, table, number, request)):
+    for request in range(2 * len(table.receives), table.request_count, 2):
+        if not has_ended(state, plan, table, number, request):
             return False
     return True
 

@@ -7,6 +7,7 @@ from ringcoll.kernels.dialect.records import Record
 from ringcoll.kernels.dialect.types import NULL, Address, CInt, Embedded, Span
 
 BOUNCE_BYTES = 16 << 10  # data with gaps is reduced in parts of this size, which stay in the first cache
+BLOCK_ITEMS, SCALE_BYTES = 256, 4  # compression to int8 has a scale for each block
 
 
 class Block(Record):
@@ -47,6 +48,8 @@ class Argument(Record):
     widening: int = 0  # 1 for the partial sums of 16-bit floats, which take twice the bytes
     side: Side | None = None
     offset: int = 0
+    is_slot: bool = False
+    is_compressed: bool = False  # as in its `Operand`
 
 
 # Takes the arguments, how many are sources and how many targets, the count of elements, and the divisor.
@@ -83,6 +86,25 @@ class Reduction(Record):
     located: Located | None = None
     divisor: int = 0  # the ranks that are averaged over
     identity: Address = NULL  # the reduction of no ranks, where that is this rank's result
+
+
+# Takes a target, a source, the count of elements, and a number that `reductions/codecs.py` describes.
+Conversion = Callable[[Address, Address, int, int], None]
+
+
+class Codec(Record):
+    """How a compressed call turns elements, wide partial sums and compressed values into floats to sum, and back."""
+
+    read: Conversion
+    write: Conversion
+    read_wide: Conversion
+    write_wide: Conversion
+    expand: Conversion
+    compress: Conversion
+    item_bytes: int
+    compressed_item_bytes: int
+    scale_bytes: int  # for each block
+    divisor: int  # of a final result
 
 
 class StorePolicy(Record):

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 from ringcoll.kernels.dialect.records import Record
 from ringcoll.kernels.dialect.types import NULL, Address, Embedded, Span
-from ringcoll.kernels.layouts.memory import Argument, Reduction, StorePolicy
+from ringcoll.kernels.layouts.memory import Argument, Codec, Reduction, StorePolicy
 from ringcoll.kernels.layouts.table import Table
 from ringcoll.kernels.layouts.transport import Request
 
@@ -74,6 +74,7 @@ class Binding(Record):
     pool: Embedded[Pool]
     lends: bool
     pulls: bool
+    splits: bool  # a message's slots go apart from its header, so they may lie in a user's array
     slowdown: int  # stretches the times of emulated links
 
 
@@ -101,9 +102,11 @@ class Plan(Record):
     stays_near: bool  # a rank's regions go in its own share of a frame, whose pages are on its NUMA node
     lending_bytes: int  # from this size, a saved copy outweighs a last wait
     pulling_bytes: int  # from this size, so does having Linux copy from an array that is not shared
+    splitting_bytes: int  # and from this length of a message, it outweighs a second message
     stores: Embedded[StorePolicy]
     item_bytes: int
     reduction: Embedded[Reduction]
+    codec: Codec | None
     # What the binder writes.
     extents: Span[Extent]
     offsets: Span[int]

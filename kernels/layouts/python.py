@@ -28,6 +28,7 @@ class Arguments(Record):
     recv_counts: Borrowed | None
     exclusive: Borrowed | None
     algorithm: Borrowed | None
+    compress: Borrowed | None
     async_op: Borrowed | None
 
 
@@ -85,6 +86,7 @@ class Query(Record):
     root: int
     element: Element
     algorithm: int  # its number in `Client.algorithms`, or zero for `auto`
+    compression: int  # its number in `Interpreter.compressions`, or zero for the default
     size: int
 
 
@@ -247,6 +249,7 @@ class Interpreter(Record):
     operations: Buckets  # by an object's address
     operations_by_name: Borrowed
     operation_names: Borrowed
+    compressions: Borrowed  # a dict of their numbers, by name
     exclusive_scan: Traits
     auto: Borrowed
     plan_only: Borrowed  # passed as `async_op`, it asks for the checks alone

@@ -7,7 +7,7 @@ from ringcoll.kernels.dialect.types import Span
 from ringcoll.kernels.layouts.shared import LinkClock
 from ringcoll.kernels.layouts.words import Word
 
-NO_REQUEST = NO_REGION = -1
+NO_REQUEST = NO_REGION = NO_SLOT = -1
 MOST_SLICES = 32  # in flight at once
 
 
@@ -70,6 +70,16 @@ class Move(Record):
     widening: int  # 1 where the result is a 16-bit float's partial sum, which takes twice the bytes
     finishes: bool  # the result is final, so it is rounded and averaged
     loan: Lends = Lends.NOTHING
+    is_compressed: bool = False  # its result is
+    converts: bool = False  # its result or a source is
+
+
+class Alias(Record):
+    """The chunk of a user's array that may stand in for a slot which only a message between hosts needs."""
+
+    base: Base  # FRAME if there is none
+    place: int
+    only_if_apart: bool  # in place, the chunk would be overwritten too soon
 
 
 class Operand(Record):
@@ -79,6 +89,8 @@ class Operand(Record):
     place: int  # an index into the plan's offsets
     widening: int
     lender: int  # the region whose header says whether a user's array stands in for this slot
+    alias: int = 0  # an index into the table's
+    is_compressed: bool = False  # a slot holds the compressed form, and an input is rounded to it as it is read
 
 
 class Transfer(Record):
@@ -88,6 +100,8 @@ class Transfer(Record):
     region: int
     request: int  # NO_REQUEST where the peer shares this rank's memory
     tag: int = 0
+    slot: int = 0  # the only one in the message, or NO_SLOT
+    alias: int = 0  # for that slot
     # On emulated links:
     first_hold: int = 0
     end_hold: int = 0
@@ -118,6 +132,7 @@ class SlotRow(Record):
     host: int
     extent: int  # the chunk whose length it has. Where blocks change places, each source rank has its own extents
     widening: int
+    is_compressed: bool
 
 
 class HostRow(Record):
@@ -138,7 +153,8 @@ class Table(Record):
     sends: Span[Transfer]
     holds: Span[Hold]
     receives: Span[Transfer]
-    request_count: int
+    aliases: Span[Alias]  # the first stands for none
+    request_count: int  # a message has two: one for its header, and the next for its slots if they go apart
     tag_count: int
     # The binder sees every host's slots, so that all hosts come to the same slicing.
     chunks: Span[Chunk]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from enum import IntEnum
 
 from ringcoll.kernels.dialect.records import Record
-from ringcoll.kernels.dialect.types import Address, Atomic, CInt
+from ringcoll.kernels.dialect.types import NULL, Address, Atomic, CInt
 
 # One of MPI's handles: a C int in MPICH's ABI, and a pointer in Open MPI's. Both are passed in one 64-bit register.
 MpiHandle = int
@@ -15,10 +15,11 @@ class Request(Record):
 
     handle: Atomic = 0
     is_pending: bool = False
+    carrier: Address = NULL  # for libfabric: its endpoint
 
 
 class Carriage(IntEnum):
-    """What a request's handle says, where Python threads carry the messages."""
+    """What a request's handle says, where libfabric or Gloo carries the messages."""
 
     UNDER_WAY, CARRIED, LOST = range(3)
 
@@ -41,6 +42,7 @@ class TransportTable(Record):
     irecv: Post
     test: Callable[[Request, Flag, Address], CInt]
     iprobe: Callable[[CInt, CInt, MpiHandle, Flag, Address], CInt]
+    cancel: Callable[[Request], CInt] | None = None  # without it, the carrier is never given a user's array
     comm: MpiHandle = 0
     byte_type: MpiHandle = 0
     probe_source: CInt = 0

@@ -1,5 +1,6 @@
 """The boundary behind which data is copied and reduced. The core touches a user's bytes only through these."""
 
+from ringcoll.kernels.memory.converting import compressed_bytes, convert
 from ringcoll.kernels.memory.copies import copy, copy_aside, copy_to_all
 from ringcoll.kernels.memory.pulls import pull
 from ringcoll.kernels.memory.reducing import reduce
@@ -9,6 +10,8 @@ from ringcoll.kernels.memory.strided import flat_address, pack, unpack
 __all__ = [
     "LEAST_NON_TEMPORAL_BYTES",
     "allows_pulls",
+    "compressed_bytes",
+    "convert",
     "copy",
     "copy_aside",
     "copy_to_all",

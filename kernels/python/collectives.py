@@ -19,12 +19,13 @@ from ringcoll.kernels.python.objects import (
     as_address,
     bind_arguments,
     call_replaced,
+    given,
     is_true,
     none,
     set_slot,
     slot_of,
 )
-from ringcoll.kernels.python.plans import choose_algorithm, counts_plan
+from ringcoll.kernels.python.plans import choose_algorithm, choose_compression, counts_plan
 from ringcoll.kernels.python.running import collect, detach, has_other_threads, let_others_run, prepare, run, wait_for
 
 
@@ -38,7 +39,7 @@ def _client_of(communicator: Borrowed | None) -> Client | None:
 @inlined
 @with_gil
 def _describe(client: Client, job: Job, arguments: Arguments) -> None:
-    root, algorithm = arguments.root, arguments.algorithm
+    root, algorithm, compress = arguments.root, arguments.algorithm, given(arguments.compress)
     if root:
         job.task.root = read_root(root)
         check_root(job.method, job.task.root, client.state.size)
@@ -46,6 +47,8 @@ def _describe(client: Client, job: Job, arguments: Arguments) -> None:
     check(client.state, job)
     if algorithm and algorithm is not PYTHON.auto:
         choose_algorithm(client, job, algorithm)
+    if compress:
+        choose_compression(job, compress)
 
 
 @with_gil

@@ -6,12 +6,12 @@ from ringcoll.kernels.dialect.builtins import call
 from ringcoll.kernels.dialect.exceptions import PyObject_GetAttrString
 from ringcoll.kernels.dialect.functions import compiled, inlined, with_gil
 from ringcoll.kernels.dialect.machine import quotient
-from ringcoll.kernels.dialect.types import Borrowed, Owned, PyText, Raised
+from ringcoll.kernels.dialect.types import NULL, Borrowed, Owned, PyText, Raised
 from ringcoll.kernels.layouts.call import ANY_LENGTH, CountTable, Misfit, Outcome
 from ringcoll.kernels.layouts.python import Client, Job, Scalar
 from ringcoll.kernels.memory import unpack
 from ringcoll.kernels.python.arrays import make_output
-from ringcoll.kernels.python.capi import PyObject_GetAttr, PyObject_GetItem, PyTuple_New
+from ringcoll.kernels.python.capi import Py_IncRef, PyObject_GetAttr, PyObject_GetItem, PyTuple_New
 from ringcoll.kernels.python.checker import amount
 from ringcoll.kernels.python.objects import PYTHON, none
 from ringcoll.kernels.python.sharing import spoil
@@ -81,11 +81,27 @@ def _refuse_misfit(rank: int, job: Job) -> None:
 
 
 @with_gil
+def _keep(owner: Borrowed | None) -> None:
+    if owner:
+        Py_IncRef(owner)
+
+
+@with_gil
+def _keep_for_ever(job: Job) -> None:
+    """A send cannot be withdrawn, so the carrier may yet read the call's memory."""
+    _keep(job.source.owner or job.source.export.exporter)
+    _keep(job.target.owner or job.target.export.exporter)
+    job.scratch = job.task.heap_output = NULL
+
+
+@with_gil
 def _raise_failure(client: Client, job: Job) -> None:
     task, outcome, table = job.task, job.task.outcome, job.task.table
     if outcome in (Outcome.CANCELLED, Outcome.MISFIT):
         spoil(job.source)
         spoil(job.target)
+    if outcome == Outcome.CANCELLED and task.call.plan.binding.splits:
+        _keep_for_ever(job)
     error = client.verdict if outcome == Outcome.CANCELLED else job.error
     if error:
         if outcome == Outcome.CANCELLED:

@@ -9,8 +9,8 @@ from ringcoll.kernels.layouts.call import Lengths
 from ringcoll.kernels.layouts.collectives import Collective
 from ringcoll.kernels.layouts.plan import Plan
 from ringcoll.kernels.layouts.python import Client, Job, Query
-from ringcoll.kernels.python.capi import PyDict_GetItemWithError, PyLong_AsLong
-from ringcoll.kernels.python.objects import PYTHON, as_address, first_listed
+from ringcoll.kernels.python.capi import PyDict_GetItemWithError, PyLong_AsLong, PySequence_List
+from ringcoll.kernels.python.objects import PYTHON, as_address, first_listed, is_instance
 
 
 @with_gil
@@ -22,6 +22,14 @@ def choose_algorithm(client: Client, job: Job, algorithm: Borrowed) -> None:
         raise TypeError(f"algorithm must be a name, a function or a loaded schedule, not {algorithm!r} ({error})")
     number = PyLong_AsLong(known) if known else PyLong_AsLong(call(client.number_algorithm, algorithm))
     job.algorithm, job.query.algorithm = own(algorithm), number
+
+
+@with_gil
+def choose_compression(job: Job, name: Borrowed) -> None:
+    known = PyDict_GetItemWithError(PYTHON.compressions, name) if is_instance(name, PYTHON.text_type) else None
+    if not known:
+        raise ValueError(f"compress must be one of {PySequence_List(PYTHON.compressions)}, not {name!r}")
+    job.query.compression = PyLong_AsLong(known)
 
 
 @with_gil
@@ -37,6 +45,7 @@ def _make_plan(client: Client, query: Query, key: int, job: Job | None) -> Plan:
 def _find_plan(client: Client, query: Query, job: Job | None) -> Plan:
     """It raises if the algorithm does not apply, or fails its proof."""
     flags = query.name.value | query.lengths.value << 8 | query.runs_ahead << 12 | query.is_direct << 13
+    flags |= query.compression << 24
     key = mix(
         mix(mix(0, flags | query.operation << 16 | query.root << 32), query.algorithm), int(address_of(query.element))
     )

@@ -20,6 +20,13 @@ def _shift_rounding(b: Any, bits: Any, places: int) -> Any:
     return b.lshr(b.add(b.add(bits, splat(bits, (1 << places - 1) - 1)), odd), splat(bits, places))
 
 
+def conversions(element: str, has_instructions: bool) -> tuple[Any, Any]:
+    """The functions that widen and that narrow a 16-bit type."""
+    if element == "bfloat16":
+        return widen_bfloat16, narrow_bfloat16
+    return (widen_float16, narrow_float16) if has_instructions else (widen_float16_portably, narrow_float16_portably)
+
+
 def widen_bfloat16(b: Any, shorts: Any) -> Any:
     bits = b.zext(shorts, like(shorts, INT))
     return b.bitcast(b.shl(bits, splat(bits, 16)), like(shorts, FLOAT))

@@ -23,8 +23,9 @@ from ringcoll.kernels.dialect.machine import I32, I64, POINTER, emit_prefetch
 from ringcoll.kernels.dialect.records import size_of
 from ringcoll.kernels.layouts.memory import Argument
 from ringcoll.kernels.layouts.words import CACHE_LINE_BYTES
-from ringcoll.kernels.operations import COMPLEXES, HALVES, INTEGERS, KERNELS
+from ringcoll.kernels.operations import COMPLEXES, CONVERSIONS, HALVES, INTEGERS, KERNELS
 from ringcoll.kernels.reductions import halves
+from ringcoll.kernels.reductions.codecs import Codec
 from ringcoll.kernels.reductions.combining import FINISHES, rule_for, shuffle
 from ringcoll.kernels.reductions.halves import splat
 from ringcoll.kernels.target import processor
@@ -46,12 +47,7 @@ class _Kernel:
             self.scalar = ir.IntType(8 * self.scalar_bytes)
         else:
             self.scalar = ir.FloatType() if self.scalar_bytes == 4 else ir.DoubleType()
-        if self.element == "bfloat16":
-            self.widen, self.narrow = halves.widen_bfloat16, halves.narrow_bfloat16
-        elif native_halves:
-            self.widen, self.narrow = halves.widen_float16, halves.narrow_float16
-        else:
-            self.widen, self.narrow = halves.widen_float16_portably, halves.narrow_float16_portably
+        self.widen, self.narrow = halves.conversions(self.element, native_halves)
         function = ir.Function(module, ir.FunctionType(ir.VoidType(), [POINTER, *[I64] * 4]), symbol)
         self.arguments, self.sources, self.targets, self.count, self.divisor = function.args
         self.b = ir.IRBuilder(function.append_basic_block())
@@ -127,10 +123,10 @@ class _Kernel:
 
 
 def define(symbols: list[str]) -> Any:
-    """The LLVM module of the kernels that `operations.kernel_for` gives these names."""
+    """The LLVM module of the kernels that have these names in `operations.py`."""
     module, native_halves = new_module(), platform.machine() == "aarch64" or "+f16c" in processor()[1]
     for symbol in symbols:
-        _Kernel(module, symbol, native_halves).emit()
+        (Codec if symbol in CONVERSIONS else _Kernel)(module, symbol, native_halves).emit()
         if CHECKED:
             keep_frame(module.globals[symbol])
     return llvm.parse_assembly(str(module))
@@ -138,4 +134,4 @@ def define(symbols: list[str]) -> Any:
 
 def compile_unit(name: str) -> bytes:
     """All the kernels. They call nothing and are called by address, so they are an image of their own."""
-    return marshal.dumps(loadable(define(KERNELS)))
+    return marshal.dumps(loadable(define([*KERNELS, *CONVERSIONS])))

@@ -38,9 +38,20 @@ class Collectives:
 
     @_stand_in
     def all_reduce(
-        self, x: Any, op: Operation = "sum", *, out: Any = None, algorithm: Choice = "auto", async_op: bool = False
+        self,
+        x: Any,
+        op: Operation = "sum",
+        *,
+        out: Any = None,
+        algorithm: Choice = "auto",
+        compress: str | None = None,
+        async_op: bool = False,
     ) -> Any:
-        """Reduce all ranks' `x`, in place unless `out` is given. Every rank gets the same bits."""
+        """Reduce all ranks' `x`, in place unless `out` is given. Every rank gets the same bits.
+
+        `compress` rounds what leaves a host to "bfloat16", "float16" or "int8". It is for a sum or average of floats.
+        With "none" the call is exact, and None follows RINGCOLL_COMPRESS.
+        """
 
     @_stand_in
     def reduce(
@@ -80,9 +91,13 @@ class Collectives:
         out: Any = None,
         counts: Counts = None,
         algorithm: Choice = "auto",
+        compress: str | None = None,
         async_op: bool = False,
     ) -> Any:
-        """Reduce all ranks' `x`, and return this rank's rows: `counts[rank]`, or as `np.array_split` divides them."""
+        """Reduce all ranks' `x`, and return this rank's rows: `counts[rank]`, or as `np.array_split` divides them.
+
+        `compress` is as in `all_reduce`.
+        """
 
     @_stand_in
     def broadcast(self, x: Any, root: int = 0, *, algorithm: Choice = "auto", async_op: bool = False) -> Any:

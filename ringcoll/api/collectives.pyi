@@ -29,18 +29,30 @@ class _Either(_Options):
 class Collectives:
     _ringcoll_client: int
     @overload
-    def all_reduce(self, x: _X, op: Operation = "sum", *, out: None = None, **options: Unpack[_Sync]) -> _X: ...
-    @overload
-    def all_reduce(self, x: object, op: Operation = "sum", *, out: _X, **options: Unpack[_Sync]) -> _X: ...
+    def all_reduce(
+        self, x: _X, op: Operation = "sum", *, out: None = None, compress: str | None = None, **options: Unpack[_Sync]
+    ) -> _X: ...
     @overload
     def all_reduce(
-        self, x: _X, op: Operation = "sum", *, out: None = None, **options: Unpack[_Async]
+        self, x: object, op: Operation = "sum", *, out: _X, compress: str | None = None, **options: Unpack[_Sync]
+    ) -> _X: ...
+    @overload
+    def all_reduce(
+        self, x: _X, op: Operation = "sum", *, out: None = None, compress: str | None = None, **options: Unpack[_Async]
     ) -> Handle[_X]: ...
     @overload
-    def all_reduce(self, x: object, op: Operation = "sum", *, out: _X, **options: Unpack[_Async]) -> Handle[_X]: ...
+    def all_reduce(
+        self, x: object, op: Operation = "sum", *, out: _X, compress: str | None = None, **options: Unpack[_Async]
+    ) -> Handle[_X]: ...
     @overload
     def all_reduce(
-        self, x: object, op: Operation = "sum", *, out: object = None, **options: Unpack[_Either]
+        self,
+        x: object,
+        op: Operation = "sum",
+        *,
+        out: object = None,
+        compress: str | None = None,
+        **options: Unpack[_Either],
     ) -> Any: ...
     @overload
     def reduce(
@@ -90,23 +102,58 @@ class Collectives:
     ) -> Any: ...
     @overload
     def reduce_scatter(
-        self, x: object, op: Operation = "sum", *, out: None = None, counts: Counts = None, **options: Unpack[_Sync]
+        self,
+        x: object,
+        op: Operation = "sum",
+        *,
+        out: None = None,
+        counts: Counts = None,
+        compress: str | None = None,
+        **options: Unpack[_Sync],
     ) -> NDArray[Any]: ...
     @overload
     def reduce_scatter(
-        self, x: object, op: Operation = "sum", *, out: _X, counts: Counts = None, **options: Unpack[_Sync]
+        self,
+        x: object,
+        op: Operation = "sum",
+        *,
+        out: _X,
+        counts: Counts = None,
+        compress: str | None = None,
+        **options: Unpack[_Sync],
     ) -> _X: ...
     @overload
     def reduce_scatter(
-        self, x: object, op: Operation = "sum", *, out: None = None, counts: Counts = None, **options: Unpack[_Async]
+        self,
+        x: object,
+        op: Operation = "sum",
+        *,
+        out: None = None,
+        counts: Counts = None,
+        compress: str | None = None,
+        **options: Unpack[_Async],
     ) -> Handle[NDArray[Any]]: ...
     @overload
     def reduce_scatter(
-        self, x: object, op: Operation = "sum", *, out: _X, counts: Counts = None, **options: Unpack[_Async]
+        self,
+        x: object,
+        op: Operation = "sum",
+        *,
+        out: _X,
+        counts: Counts = None,
+        compress: str | None = None,
+        **options: Unpack[_Async],
     ) -> Handle[_X]: ...
     @overload
     def reduce_scatter(
-        self, x: object, op: Operation = "sum", *, out: object = None, counts: Counts = None, **options: Unpack[_Either]
+        self,
+        x: object,
+        op: Operation = "sum",
+        *,
+        out: object = None,
+        counts: Counts = None,
+        compress: str | None = None,
+        **options: Unpack[_Either],
     ) -> Any: ...
     @overload
     def broadcast(self, x: _X, root: int = 0, **options: Unpack[_Sync]) -> _X: ...

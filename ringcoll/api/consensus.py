@@ -21,7 +21,7 @@ def agreed_topology(team: Team, settings: Settings) -> Topology:
     # Each rank reads a topology file itself, and two hosts may have different files at one path.
     shape = hash((topology.links, topology.domains, topology.ring)) if topology else 0
     views = team.share((settings._replace(topology=name_of(settings.topology)), problem, shape))
-    for field in ("topology", "emulate", "transport", "algorithm", "reproducible"):
+    for field in ("topology", "emulate", "transport", "algorithm", "reproducible", "compress"):
         values = {rank: getattr(theirs, field) for rank, (theirs, *_) in enumerate(views)}
         if len(set(values.values())) > 1:
             raise team.disagreement("Communicator()", field, values)
@@ -58,4 +58,4 @@ def selector_for(engine: Engine, topology: Topology, tuning: Tuning | None, sett
     team = engine.team
     shape = Shape(team.size, len(set(engine.memory.hosts)), max(team.crowding), team.machine())
     fits = tuning and all(team.share((tuning.shape, tuning.processor) == (shape, processor_name())))
-    return Selector(topology, shape, tuning if fits else None, settings.reproducible)
+    return Selector(topology, shape, tuning if fits else None, settings.reproducible, settings.compress)

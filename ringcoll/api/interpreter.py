@@ -23,6 +23,7 @@ from ringcoll.kernels.python.callables import fill_forever, forever
 from ringcoll.runtime.memory.sharing import start_sharing_tensors
 from ringcoll.runtime.reductions import operations_for
 from ringcoll.runtime.signals import install_signals, interruptible
+from ringcoll.schedule.compression import CHOICES
 
 PLAN_ONLY = object()
 _FORMATS = "?bBhHiIlLqQefd"  # of the buffer protocol, whose letters NumPy shares
@@ -181,6 +182,7 @@ def interpreter() -> Interpreter:
         elements_by_format=pointers_by_letter({letter: element_for(np.dtype(letter)) for letter in _FORMATS}),
         operations=forever(_operations).buckets, operation_names=ALL_OPERATIONS,
         operations_by_name={name: number for number, name in enumerate(ALL_OPERATIONS)},
+        compressions={name: number for number, name in enumerate(CHOICES, 1)},
         name_operations=lambda dtype: ", ".join(operations_for(dtype)),
         exclusive_scan=TRAITS[Collective.EXCLUSIVE_SCAN], auto=sys.intern("auto"), plan_only=PLAN_ONLY,
         make_array=np.array, make_empty=np.empty, item_name="item",

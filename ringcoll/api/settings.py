@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ringcoll.algorithms.catalogue import ALGORITHMS
+from ringcoll.kernels.operations import COMPRESSIONS
+from ringcoll.schedule.compression import EXACT
 from ringcoll.text.textfiles import require_writable
 from ringcoll.topology import Topology
 from ringcoll.topology.loading import Source, name_of
@@ -27,6 +29,7 @@ class Settings(NamedTuple):
     tuning: str
     reproducible: bool = False
     shares_arrays: bool = True
+    compress: str = EXACT
 
     @property
     def shared(self) -> bool:
@@ -37,10 +40,10 @@ def _variable(name: str, default: str) -> str:
     return os.environ.get(f"RINGCOLL_{name}", "").strip() or default
 
 
-def _choice(name: str, choices: list[str]) -> str:
-    value = _variable(name, "auto").lower()
-    if value not in ("auto", *choices):
-        raise ValueError(f"RINGCOLL_{name} is {value!r}; use one of auto, {', '.join(choices)}")
+def _choice(name: str, choices: list[str], default: str = "auto") -> str:
+    value = _variable(name, default).lower()
+    if value not in (default, *choices):
+        raise ValueError(f"RINGCOLL_{name} is {value!r}; use one of {default}, {', '.join(choices)}")
     return value
 
 
@@ -82,4 +85,11 @@ def read_settings(topology: Any, emulate: float, timeout: Any, reproducible: boo
     tuning = _variable("TUNING", "")
     reproducible = _switch("REPRODUCIBLE") if reproducible is None else bool(reproducible)
     scale, shares = float(emulate or 0), _switch("SHARE_ARRAYS", "1")
-    return Settings(topology, scale, transport, algorithm, float(timeout), trace, tuning, reproducible, shares)
+    compress = _choice("COMPRESS", list(COMPRESSIONS), EXACT)
+    if reproducible and compress != EXACT:
+        raise ValueError(
+            f"RINGCOLL_COMPRESS={compress} rounds the sums, so they cannot be reproducible; drop one of them"
+        )
+    return Settings(
+        topology, scale, transport, algorithm, float(timeout), trace, tuning, reproducible, shares, compress
+    )

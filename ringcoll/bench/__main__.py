@@ -77,7 +77,7 @@ def _sweep(
     results: list[Result] = []
     measured = set()
     for index, (element, op, root, size) in enumerate(cases, 1):
-        work = Buffers(comm, options.collective, size, element, op, root)
+        work = Buffers(comm, options.collective, size, element, op, root, options.compress)
         runnable = {
             name: algorithm
             for name, algorithm in algorithms.items()
@@ -121,7 +121,7 @@ def _run(options: argparse.Namespace) -> int:
             check_plot_path(options.plot)
         if _FIRST and options.trace:
             require_writable(options.trace)
-    refuse_beside_workload(options, "collective", "root", "algorithm", "minbytes", "maxbytes", "plot")
+    refuse_beside_workload(options, "collective", "root", "algorithm", "minbytes", "maxbytes", "compress", "plot")
     if (ignored := check_devices(options, MPI.COMM_WORLD.size)) and _FIRST:
         notice(f"these flags of nccl-tests have no effect here: {' '.join(ignored)}")
     by_default = vars(options) | {"json": None, "plot": None} == vars(make_parser().parse_args([]))
@@ -137,6 +137,8 @@ def _run(options: argparse.Namespace) -> int:
             if _FIRST and not results:
                 print(f"# ringcoll {options.collective}: {comm.size} ranks on {hosts} host(s), with {library}")
                 print(f"# topology {comm.topology.spec}; {shape.crowding:.3g} rank(s) a core")
+                for compress in {result.compress for result in cycle} - {"none"}:
+                    print(f"# ringcoll's sums are compressed to {compress}, and checked against the error's bound")
             if _FIRST:
                 report.print_columns(cycle)
             results += cycle

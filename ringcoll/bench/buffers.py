@@ -11,6 +11,7 @@ from ringcoll.communicator import Communicator
 from ringcoll.kernels.operations import COMPLEXES, HALVES, LOCATING
 from ringcoll.runtime.team.mpi import MPI
 from ringcoll.schedule.collectives import COLLECTIVES, Spot
+from ringcoll.schedule.compression import EXACT, LEAST_DEFAULT_BYTES, can_compress, require_compression
 
 _PERIOD = 1009  # a prime, so that a chunk in the wrong place shows
 _FOLDS: dict[str, np.ufunc] = {
@@ -18,6 +19,7 @@ _FOLDS: dict[str, np.ufunc] = {
     "band": np.bitwise_and, "bor": np.bitwise_or, "bxor": np.bitwise_xor,
     "land": np.logical_and, "lor": np.logical_or, "lxor": np.logical_xor,
 }  # fmt: skip
+_ROUNDINGS = {"bfloat16": 2**-8, "float16": 2**-11, "int8": 1 / 254}
 _LOGICAL = ("land", "lor", "lxor")
 _MPI_METHODS = {
     "all_reduce": "Allreduce", "reduce_scatter": "Reduce_scatter_block", "all_gather": "Allgather",
@@ -43,8 +45,20 @@ class Buffers:
     Under `minloc` and `maxloc` an element is a record of a value and an int32 index, laid out as in MPI's pair types.
     """
 
-    def __init__(self, comm: Communicator, collective: str, size: int, element: str, op: str, root: int) -> None:
+    def __init__(
+        self,
+        comm: Communicator,
+        collective: str,
+        size: int,
+        element: str,
+        op: str,
+        root: int,
+        compress: str | None = None,
+    ) -> None:
         self.comm, self.collective, self.op, self.root = comm, COLLECTIVES[collective], op, root
+        by_default = can_compress(collective, element, op) and size >= LEAST_DEFAULT_BYTES
+        self.compress = compress or (comm._settings.compress if by_default else EXACT)
+        require_compression(self.compress, collective, element, op)
         self.element, locates = element, op in LOCATING
         self.dtype = np.dtype([("value", element), ("index", np.int32)], align=True) if locates else np.dtype(element)
         self.blocks = comm.size if self.collective.blocked else 1
@@ -83,6 +97,8 @@ class Buffers:
         keywords = {"algorithm": algorithm, "out": out}
         if self.collective.reduces:
             keywords["op"] = self.op
+        if can_compress(self.collective.name, self.element, self.op):
+            keywords["compress"] = self.compress
         if self.collective.rooted:
             keywords["root"] = self.root
         if self.collective.name == "broadcast":
@@ -133,8 +149,17 @@ class Buffers:
             if self.collective.ends(spot):
                 if algorithm == "mpi" and in_place and self.collective.name == "reduce_scatter":
                     part = result[: self.count]  # MPI leaves it at the front
-                wrong += int(np.count_nonzero(part != self._expected(spot)))
+                expected = self._expected(spot)
+                if self.compress == EXACT or algorithm == "mpi":
+                    wrong += int(np.count_nonzero(part != expected))
+                else:
+                    wrong += int(np.count_nonzero(~(abs(part.astype(float) - expected.astype(float)) <= self._bound())))
         return wrong
+
+    def _bound(self) -> float:
+        """The manual's, with one more rounding for a result of 16 bits."""
+        growth = (1 + _ROUNDINGS[self.compress]) ** self.comm.size * (1 + _ROUNDINGS.get(self.element, 0)) ** 2 - 1
+        return growth * float(self._patterns.max()) * (1 if self.op == "avg" else self.comm.size)
 
     def _block(self, pattern: np.ndarray, block: int) -> np.ndarray:
         return np.tile(np.roll(pattern, -block * self.count), -(-self.count // _PERIOD))[: self.count]

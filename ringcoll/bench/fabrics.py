@@ -41,7 +41,7 @@ def run_fabrics(rank: int, ranks: int) -> list[Result]:
         if rank == 0:
             notice(f"emulating {case.spec}")
         with Communicator(topology=case.spec, emulate=True) as comm:
-            work = Buffers(comm, case.collective, _BYTES, "float32", "sum", 0)
+            work = Buffers(comm, case.collective, _BYTES, "float32", "sum", 0, "none")
             effort = Effort(calls=3, warm_ups=0, out_of_place=False)
             results += measure(work, {name: name for name in ("ring", *case.algorithms)}, effort)
     return results

@@ -14,10 +14,10 @@ from ringcoll.bench.buffers import Buffers
 from ringcoll.bench.results import Result, Timing, bus_factor
 from ringcoll.communicator import Communicator
 from ringcoll.errors import ScheduleError
-from ringcoll.kernels.operations import HALVES
 from ringcoll.runtime.team import mpi
 from ringcoll.runtime.team.members import describe_self
 from ringcoll.runtime.team.mpi import MPI
+from ringcoll.schedule.compression import EXACT, widths_of
 from ringcoll.selection.fabric import Case
 from ringcoll.selection.rules import Machine, Shape
 from ringcoll.text.units import format_size
@@ -115,6 +115,7 @@ def measure(work: Buffers, algorithms: dict[str, Any], effort: Effort) -> list[R
             collective.name, name, comm.topology.spec, work.bytes, work.count, work.element, op, root, ran[name],
             timing((name, True)), timing((name, False)) if False in placements else None,
             comm.stats()["emulated"], _predict(work, ran[name] if name == "auto" else algorithms[name]), scale[name],
+            EXACT if name == "mpi" else work.compress,
         )
         for name in algorithms
     ]  # fmt: skip
@@ -130,8 +131,12 @@ def _predict(work: Buffers, algorithm: Any) -> float | None:
     topology = work.comm.topology
     if work.comm.rank or algorithm == "mpi" or (topology.spec == "host" and not work.comm.stats()["emulated"]):
         return None
-    widens = work.dtype.name in HALVES and work.collective.reduces
-    case = Case(work.collective.name, topology, work.root, widens=widens)
+    case = Case(
+        work.collective.name,
+        topology,
+        work.root,
+        widths=widths_of(work.collective.name, work.dtype.name, work.compress),
+    )
     return case.simulator(algorithm, work.bytes).predict(work.bytes).seconds
 
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import NoReturn
 
-from ringcoll.cli.arguments import add_collective, add_trace, at_least, size
+from ringcoll.cli.arguments import add_collective, add_compress, add_trace, at_least, size
 from ringcoll.kernels.operations import ALL_OPERATIONS, INTEGERS, LOCATING, TYPES, operations_of
 from ringcoll.schedule.collectives import COLLECTIVES
 
@@ -64,6 +64,7 @@ def make_parser() -> argparse.ArgumentParser:
     add(
         "--algorithm", metavar="A,B", help="names, files or file.py:function; `mpi` is the MPI library's own collective"
     )
+    add_compress(parser)
     add("--topology", metavar="SPEC", help="a spec such as hbd:4x4 (default: the real hosts)")
     add("--emulate", action="store_true", help="pace the data by the topology's links; times are the fabric's own")
     add("--workload", metavar="FILE", help="run this TOML file's calls instead, with --emulate")

@@ -43,6 +43,7 @@ class Result:
     emulated: bool
     predicted_seconds: float | None
     time_scale: float
+    compress: str = "none"
 
     @property
     def wrong(self) -> int:

@@ -11,6 +11,7 @@ from ringcoll.cluster.hostfile import LAUNCHERS, in_turn, read_hostfile
 from ringcoll.formats import load_schedule
 from ringcoll.schedule import Schedule
 from ringcoll.schedule.collectives import COLLECTIVES
+from ringcoll.schedule.compression import CHOICES
 from ringcoll.schedule.program import Builder
 from ringcoll.schedule.repertoire import Repertoire
 from ringcoll.text.units import parse_size
@@ -71,6 +72,10 @@ def refuse_beside_workload(options: argparse.Namespace, *names: str) -> None:
         raise ValueError("--trace writes a workload's timeline; add --workload FILE")
     for name in (name for name in names if options.workload and getattr(options, name) is not None):
         raise ValueError(f"--{name} does not apply to a workload, whose file describes its calls; remove it")
+
+
+def add_compress(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--compress", choices=CHOICES, help="round what leaves a host, or a fabric's outermost domain")
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ringcoll.cli.arguments import (
     add_collective,
+    add_compress,
     add_json,
     add_root,
     add_trace,
@@ -18,8 +19,8 @@ from ringcoll.cli.arguments import (
     size,
 )
 from ringcoll.draw.plots import Curve, Panel, check_plot_path, save_bandwidth_plot
-from ringcoll.kernels.operations import HALVES, TYPES
-from ringcoll.schedule.collectives import COLLECTIVES
+from ringcoll.kernels.operations import TYPES
+from ringcoll.schedule.compression import EXACT, require_compression, widths_of
 from ringcoll.selection.fabric import Case
 from ringcoll.selection.predictions import Result, sweep
 from ringcoll.text.tables import microseconds, print_table
@@ -49,6 +50,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     what.add_argument("--bytes", type=_sizes, metavar="SIZES", help="of the whole buffer, like 1K,64M")
     parser.add_argument("--chunks", type=positive, metavar="K", help="chunks a rank, where the algorithm has a choice")
     parser.add_argument("--datatype", choices=TYPES, metavar="TYPE", help="16-bit sums are wider")
+    add_compress(parser)
     parser.add_argument("--plot", type=Path, metavar="FILE", help="also plot bandwidth against sizes up to --bytes")
     add_trace(parser)
     add_json(parser)
@@ -88,7 +90,7 @@ def _run_workload(options: argparse.Namespace) -> int:
 
 
 def run(options: argparse.Namespace) -> int:
-    refuse_beside_workload(options, "collective", "root", "algorithm", "chunks", "datatype", "plot")
+    refuse_beside_workload(options, "collective", "root", "algorithm", "chunks", "datatype", "compress", "plot")
     if options.workload:
         return _run_workload(options)
     sizes = list(options.bytes)
@@ -98,15 +100,19 @@ def run(options: argparse.Namespace) -> int:
     topology = load_topology(options.topology)
     named = resolve_algorithms(options) if options.algorithm else None
     collective, root = call_of(options, (named or {}).values(), topology.size)
-    widens = options.datatype in HALVES and COLLECTIVES[collective].reduces
-    results = sweep(Case(collective, topology, root, options.chunks, widens), sizes, named)
+    element, compress = options.datatype or "float32", options.compress or EXACT
+    require_compression(compress, collective, element, "sum")
+    results = sweep(
+        Case(collective, topology, root, options.chunks, widths_of(collective, element, compress)), sizes, named
+    )
     if options.plot:
         _plot(options.plot, f"{collective} on {topology.spec}", results)
     if options.json:
         print(json.dumps({"results": [asdict(result) for result in results if result.bytes in options.bytes]}))
         return 0
+    ending = f", compressed to {compress}" * (compress != EXACT)
     for index, shown in enumerate(options.bytes):
-        print("\n" * bool(index) + f"Simulated {collective} of {format_size(shown)} on {topology.spec}\n")
+        print("\n" * bool(index) + f"Simulated {collective} of {format_size(shown)} on {topology.spec}{ending}\n")
         rows = [_row(result) for result in results if result.bytes == shown]
         print_table(("algorithm", "time (us)", "bound (us)", "algbw (GB/s)", "steps", "slices"), rows)
     return 0

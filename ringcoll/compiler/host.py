@@ -5,6 +5,7 @@ from operator import attrgetter
 
 import numpy as np
 
+from ringcoll.compiler.aliases import find_aliases
 from ringcoll.compiler.loans import find_loans
 from ringcoll.compiler.staging import Staging
 from ringcoll.compiler.table import heading_of
@@ -24,6 +25,7 @@ class HostLayout:
         slots = (slot for region in own for slot in region.slots)
         self.places = {slot: place for place, slot in enumerate(slots, 2 * self.grid.chunks)}
         self.loans = {} if self.grid.collective.prefix else find_loans(staging)
+        self.aliases = {} if self.grid.collective.prefix or not staging.incoming else find_aliases(staging, host)
         self.awaiting_result = {
             (slot.value.ranks, slot.value.chunk) for slot, loan in self.loans.items() if loan == Lends.INPUT_FOR_RESULT
         }
@@ -45,12 +47,13 @@ class HostLayout:
         ]
         others = (region for region in regions if region not in self.regions)
         slots = [slot for region in (*self.regions, *others) for slot in region.slots]
+        rows = [(slot.region.host, self.extent(slot.value), slot.widening, slot.is_compressed) for slot in slots]
         ranks, host_regions = Counter(hosts), Counter(region.host for region in regions)
         return {
             "chunks": np.column_stack([grid.block_of, np.array(ends).view(np.int64)]).tobytes(),
             "blocked": grid.collective.blocked,
             "transposes": grid.collective.transposes,
-            "slots": np.array([(s.region.host, self.extent(s.value), s.widening) for s in slots], np.int64).tobytes(),
+            "slots": np.array(rows, np.int64).tobytes(),
             "region_ends": np.cumsum([len(region.slots) for region in self.regions], dtype=np.int64).tobytes(),
             "region_writers": np.array([self._ranks[region.writer] for region in self.regions], np.int64).tobytes(),
             "hosts": joined(HostRow(ranks[host], host_regions[host]) for host in range(len(ranks))),

@@ -20,7 +20,7 @@ def find_loans(staging: Staging) -> dict[Slot, Lends]:
     loans = {}
     for step, results in enumerate(staging.results):
         slot = results[0] if len(results) == 1 else None
-        if slot is None or step in staging.relays or slot.region in staging.sent_whole:
+        if slot is None or step in staging.relays or slot.region in staging.sent_whole or slot.is_compressed:
             continue
         outputs, version = proof.outputs[flow.rank_of(step)], proof.results[step][0]
         (source,), *others = proof.operands[step]
@@ -31,7 +31,8 @@ def find_loans(staging: Staging) -> dict[Slot, Lends]:
             loans[slot] = Lends.INPUT
         elif uses[source] == 1 and slot.readers == 1 and slot in folded_into:
             # In place, the result overwrites this input, but it cannot exist before the one reader has read.
-            loans[slot] = Lends.INPUT if proof.is_partial(folded_into[slot]) else Lends.INPUT_FOR_RESULT
+            is_plain_result = not proof.is_partial(folded_into[slot]) and folded_into[slot] not in staging.compressed
+            loans[slot] = Lends.INPUT_FOR_RESULT if is_plain_result else Lends.INPUT
         else:
             loans[slot] = Lends.INPUT_IF_APART
     return loans

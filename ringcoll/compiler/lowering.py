@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from ringcoll.compiler.host import HostLayout
-from ringcoll.compiler.staging import Slot
+from ringcoll.compiler.staging import Region, Slot
 from ringcoll.compiler.table import StepTable
 from ringcoll.kernels.dialect.records import joined
 from ringcoll.kernels.layouts.table import (
     NO_REGION,
     NO_REQUEST,
+    NO_SLOT,
+    Alias,
     Awaits,
     Base,
     Hold,
@@ -46,7 +48,8 @@ class _Lowering:
         self._stores: dict[Version, list[int]] = defaultdict(list)
         for chunk, version in self._staging.proof.outputs[rank].items():
             self._stores[version].append(chunk)
-        self._requests = {message: request for request, message in enumerate(host.arriving[rank])}  # receives first
+        self._aliases: dict[Slot | None, int] = {None: 0}
+        self._requests = {message: 2 * index for index, message in enumerate(host.arriving[rank])}  # receives first
         self._receives = [self._receive(message, request) for message, request in self._requests.items()]
 
     def table(self) -> StepTable:
@@ -55,8 +58,16 @@ class _Lowering:
         return StepTable(self._host.heading, fields, numbers, self._host.mean_message, self._widest)
 
     def _receive(self, message: int, request: int) -> Transfer:
-        sender, region = self._flow.rank_of(self._flow.sender[message]), self._staging.incoming[message]
-        return Transfer(sender, self._regions[region], request, self._host.tags[message])
+        sender = self._flow.rank_of(self._flow.sender[message])
+        return self._transfer(message, sender, self._staging.incoming[message], request)
+
+    def _transfer(self, message: int, peer: int, region: Region, request: int) -> Transfer:
+        slot = region.slots[0] if len(region.slots) == 1 else None
+        row = self._host.places[slot] - 2 * self.grid.chunks if slot else NO_SLOT
+        return Transfer(peer, self._regions[region], request, self._host.tags[message], row, self._alias(slot))
+
+    def _alias(self, slot: Slot | None) -> int:
+        return self._aliases.setdefault(slot if slot in self._host.aliases else None, len(self._aliases))
 
     def _emit(self) -> dict[str, int | bytes]:
         by_lane: dict[int, list[int]] = defaultdict(list)
@@ -78,7 +89,8 @@ class _Lowering:
             operands=joined(self._operands),
             sends=joined(self._sends),
             receives=joined(self._receives),
-            request_count=len(self._requests),
+            aliases=joined(self._host.aliases[slot] if slot else Alias(Base.FRAME, 0, False) for slot in self._aliases),
+            request_count=2 * len(self._requests),
             tag_count=self._host.tag_count,
             holds=joined(self._holds),
             **self._host.footprint,
@@ -125,9 +137,10 @@ class _Lowering:
 
     def _operand(self, slot: Slot | None, version: Version) -> Operand:
         if slot is None:
-            return Operand(Base.INPUT, version.value.chunk, 0, NO_REGION)
+            return Operand(Base.INPUT, version.value.chunk, 0, NO_REGION, 0, version.value in self._staging.compressed)
         lender = self._regions[slot.region] if slot in self._host.loans else NO_REGION
-        return Operand(Base.FRAME, self._host.places[slot.home()], slot.widening, lender)
+        place = self._host.places[slot.home()]
+        return Operand(Base.FRAME, place, slot.widening, lender, self._alias(slot), slot.is_compressed)
 
     def _add_move(
         self, version: Version, sources: list[Operand], staged: list[Operand], finishes: bool, stores: bool = True
@@ -135,7 +148,10 @@ class _Lowering:
         chunks = self._stores.get(version, ()) if stores else ()
         extent, widening = self._host.extent(version.value), self._staging.widening(version.value)
         targets = staged + [Operand(Base.OUTPUT, self.grid.chunks + chunk, 0, NO_REGION) for chunk in chunks]
-        self._moves.append(Move(extent, len(self._operands), len(sources), len(targets), widening, finishes))
+        move = Move(extent, len(self._operands), len(sources), len(targets), widening, finishes)
+        move.is_compressed = version.value in self._staging.compressed
+        move.converts = move.is_compressed or any(source.is_compressed for source in sources)
+        self._moves.append(move)
         self._operands += sources + targets
 
     def _add_waits(self, step: int) -> None:
@@ -156,9 +172,8 @@ class _Lowering:
         for message in sorted(peers, key=staging.crosses, reverse=True):  # the slower path first
             peer = peers[message]
             if staging.crosses(message):
-                request = self._requests[message] = len(self._requests)
-                region = self._regions[staging.message_region(step)]
-                send = Transfer(peer.rank, region, request, self._host.tags[message])
+                request = self._requests[message] = 2 * len(self._requests)
+                send = self._transfer(message, peer.rank, staging.message_region(step), request)
             else:
                 send = Transfer(peer.rank, self._regions[staging.flags[message]], NO_REQUEST)
             if self._crossing:

@@ -23,14 +23,16 @@ def compile_schedule(
     signals_in_rounds: bool = False,
     in_rank_order: bool = False,
     crossing: Crossing | None = None,
+    apart: Sequence[int] = (),
 ) -> list[StepTable]:
     """Prove the whole schedule, and lower the parts of these ranks of one host. `hosts[r]` numbers rank r's memory.
 
-    Without `signals`, a broadcast's receivers do not wait to hear from each other.
+    Without `signals`, a broadcast's receivers do not wait to hear from each other. What goes between ranks that
+    differ in `apart` is compressed.
     """
     with bulk_allocation():
         proof = prove(with_agreement(schedule, hosts, signals_in_rounds) if signals else schedule, in_rank_order)
-        host = HostLayout(Staging(proof, hosts, widens, paced=crossing is not None), hosts[ranks[0]])
+        host = HostLayout(Staging(proof, hosts, widens, crossing is not None, apart), hosts[ranks[0]])
         return [lower(host, rank, crossing) for rank in ranks]
 
 

@@ -24,6 +24,7 @@ class Slot:
     value: Value
     widening: int
     region: Region
+    is_compressed: bool
     readers: int = 0
     inside: "Slot | None" = None  # the operand's slot that this value overwrites
 
@@ -34,13 +35,17 @@ class Slot:
 class Staging:
     """`hosts[r]` numbers the memory that rank r shares. If `widens`, partial sums take twice the bytes.
 
+    A value is compressed if it ever goes between two ranks that differ in `apart`.
+
     `sources[step][read][position]` and `results[step][position]` are slots. A source of None is the
     user's input, and a result of None is needed by no later step.
     """
 
-    def __init__(self, proof: Proof, hosts: Sequence[int], widens: bool, paced: bool = False) -> None:
+    def __init__(
+        self, proof: Proof, hosts: Sequence[int], widens: bool, paced: bool = False, apart: Sequence[int] = ()
+    ) -> None:
         self.proof, self.flow, self.hosts, self.widens = proof, proof.flow, hosts, widens
-        steps = len(self.flow.steps)
+        steps, self.compressed = len(self.flow.steps), proof.values_between(apart)
         self.regions: list[Region] = []
         self.sources: list[list[list[Slot | None]]] = [[] for _ in range(steps)]
         self.results: list[list[Slot | None]] = [[] for _ in range(steps)]
@@ -80,7 +85,7 @@ class Staging:
         return self.regions[-1]
 
     def _slot(self, region: Region, version: Version) -> Slot:
-        region.slots.append(Slot(version.value, self.widening(version.value), region))
+        region.slots.append(Slot(version.value, self.widening(version.value), region, version.value in self.compressed))
         return region.slots[-1]
 
     def _find_sources(self, step: int) -> list[list[Slot | None]]:
@@ -122,7 +127,12 @@ class Staging:
     def _add_in_place(self, step: int) -> None:
         for result, *operands in zip(self.results[step], *self.sources[step]):
             for slot in filter(None, operands):
-                if result and slot.readers == 1 and slot.widening == result.widening:
+                if (
+                    result
+                    and slot.readers == 1
+                    and slot.widening == result.widening
+                    and not (slot.is_compressed or result.is_compressed)
+                ):
                     result.inside = slot.home()
                     break
 

@@ -19,15 +19,24 @@ from ringcoll.kernels.layouts.memory import StorePolicy
 from ringcoll.kernels.layouts.plan import Plan
 from ringcoll.kernels.layouts.python import Query
 from ringcoll.kernels.layouts.shared import CONTROL_TAG
-from ringcoll.kernels.operations import ALL_OPERATIONS, HALVES
+from ringcoll.kernels.operations import ALL_OPERATIONS
 from ringcoll.runtime.engine import Engine
 from ringcoll.runtime.plans import ExchangePlan, Fields, Prepared, TablePlan, prepared_of
-from ringcoll.runtime.reductions import reduction_for
+from ringcoll.runtime.reductions import codec_for, reduction_for
 from ringcoll.runtime.signals import interruptible
 from ringcoll.runtime.signature import WITH_COUNTS, Signature, type_label
 from ringcoll.runtime.tables import Place, Recipe, schedule_of, table_for
 from ringcoll.schedule import Schedule
 from ringcoll.schedule.collectives import COLLECTIVES, Spot
+from ringcoll.schedule.compression import (
+    CHOICES,
+    EXACT,
+    LEAST_DEFAULT_BYTES,
+    can_compress,
+    groups_of,
+    require_compression,
+    widths_of,
+)
 from ringcoll.schedule.repertoire import Repertoire
 from ringcoll.selection import Decision, Selector, rules
 
@@ -124,6 +133,22 @@ class Planner:
             "stores": StorePolicy(rules.NON_TEMPORAL_GAIN),
         }
 
+    def _compression(self, query: Query) -> tuple[str, range]:
+        """What the call asks for, or else the default where that applies. Also the sizes for which that holds."""
+        call = query.name.label, _dtype_of(query).name, ALL_OPERATIONS[query.operation]
+        if query.compression:
+            require_compression(compress := CHOICES[query.compression - 1], *call)
+            if compress != EXACT and self._selector.reproducible:
+                raise ValueError(
+                    f"compress={compress!r} rounds the sums, so they cannot be reproducible; drop one of them"
+                )
+            return compress, range(ENDLESS)
+        if self._selector.compress == EXACT or not can_compress(*call):
+            return EXACT, range(ENDLESS)
+        if query.size < LEAST_DEFAULT_BYTES:
+            return EXACT, range(LEAST_DEFAULT_BYTES)
+        return self._selector.compress, range(LEAST_DEFAULT_BYTES, ENDLESS)
+
     def _pulling_bytes(self, schedule: Heading) -> int:
         """Only `direct` is known to forward nothing that it has pulled."""
         may_pull = self._engine.team.can_pull and schedule.name == "direct" and not self._emulation
@@ -143,12 +168,12 @@ class Planner:
             return self._relayed(query, collective, algorithm, fields)
         fields["most_slice_bytes"] = rules.ring_bytes(shape)
         fields["pulling_bytes"] = self._pulling_bytes(table.heading)
-        signature = _signature(query, table.heading.name, 0)
+        signature = _signature(query, EXACT, table.heading.name, 0)
         return ExchangePlan(table, self._engine.team.rank, self._engine.memory, signature, fields)
 
     def _relayed(self, query: Query, collective: str, algorithm: Choice | Decision, fields: Fields) -> Prepared:
         """An algorithm that is named runs at any size, so its plan is made now, and the call will need no Python."""
-        prepared = Prepared(_signature(query, "", 0), **fields)
+        prepared = Prepared(_signature(query, EXACT, "", 0), **fields)
         if not (algorithm == "auto" or isinstance(algorithm, Repertoire) or self._emulation):
             counted = Query.from_buffer_copy(query)
             counted.lengths = Lengths.COUNTED
@@ -165,33 +190,45 @@ class Planner:
         reduces = COLLECTIVES[collective].reduces and query.name.label in COLLECTIVES  # a barrier has no bits
         in_rank_order = selector.reproducible and reduces and not COLLECTIVES[collective].prefix
         in_rank_order &= algorithm != "auto" or dtype.kind not in "biu"  # integers are the same in any order
-        widens, signals = dtype.name in HALVES and COLLECTIVES[collective].reduces, not query.runs_ahead
+        (compress, alike), signals = self._compression(query), not query.runs_ahead
+        widths = widths_of(collective, dtype.name, compress)
         if query.name == Collective.COUNTS:
             algorithm, sizes = rules.rung(rules.ladder_for(collective, selector.shape), query.size)
         elif algorithm == "auto" and in_rank_order:
             algorithm, sizes = rules.rung(rules.ladder_in_rank_order(collective, selector.shape), query.size)
         elif algorithm == "auto" and emulation and query.size and selector.topology.kind != "host":
-            algorithm = selector.fastest(collective, query.size, query.root, widens)
+            algorithm = selector.fastest(collective, query.size, query.root, widths)
         elif algorithm == "auto":
             algorithm, sizes = selector.choose(collective, query.size, query.root, self._engine.has_shared_arrays)
         choice, chunks, slice_bytes = algorithm if isinstance(algorithm, Decision) else (algorithm, None, None)
         crossing = emulation.crossing if emulation else None
         in_rounds = selector.shape.has_many_cores
-        recipe = Recipe(choice, collective, query.root, chunks, widens, signals, in_rounds, in_rank_order, crossing)
+        recipe = Recipe(
+            choice, collective, query.root, chunks, widths.partial > 1, signals, in_rounds, in_rank_order, crossing
+        )
+        if compress != EXACT:
+            recipe = recipe._replace(apart=groups_of(selector.topology) if emulation else tuple(self._place.hosts))
         table = self._table(recipe)
         if emulation:
             schedule, sizes = _schedules(self._place, recipe), range(query.size, query.size + 1)
-            slicing = selector.paced_slicing(schedule, query.size, widens)
+            slicing = selector.paced_slicing(schedule, query.size, widths)
         else:
             slicing = selector.slicing(collective, table.heading.name, slice_bytes)
-        sizes = range(max(sizes.start, limits.start), min(sizes.stop, limits.stop))
+        sizes = range(max(sizes.start, limits.start, alike.start), min(sizes.stop, limits.stop, alike.stop))
         fields = self._common(query, collective, sizes, signals) | self._elements(query, collective, dtype)
         fields["pulling_bytes"] = self._pulling_bytes(table.heading)
+        transport = self._engine.state.transport
+        may_split = transport.is_remote and transport.cancel and compress == EXACT
+        fields["splitting_bytes"] = rules.SPLITTING_BYTES if may_split else ENDLESS
+        if compress != EXACT:
+            fields["codec"] = codec_for(
+                dtype, compress, self._engine.team.size if ALL_OPERATIONS[query.operation] == "avg" else 0
+            )
         if emulation:
             fields["lending_bytes"] = ENDLESS
             lanes = max(len({step.lane for step in steps}) for steps in schedule.programs)
             fields["pace_bytes"] = emulation.pace_bytes(table.mean_message, lanes) if slicing.window > 1 else 0
-        signature = _signature(query, table.heading.name, table.heading.fingerprint)
+        signature = _signature(query, compress, table.heading.name, table.heading.fingerprint)
         return TablePlan(table, slicing, self._engine.memory, signature, fields)
 
     def _elements(self, query: Query, collective: str, dtype: np.dtype) -> Fields:
@@ -211,9 +248,9 @@ def _dtype_of(query: Query) -> np.dtype:
     return python_object(query.element.dtype)
 
 
-def _signature(query: Query, algorithm: str, fingerprint: int) -> Signature:
+def _signature(query: Query, compress: str, algorithm: str, fingerprint: int) -> Signature:
     """The core adds what depends on the lengths."""
     name = query.name.label
     name += WITH_COUNTS if query.lengths != Lengths.KNOWN and name not in ("gather", "scatter") else ""
     operation = ALL_OPERATIONS[query.operation]
-    return Signature(name, 0, type_label(_dtype_of(query)), operation, query.root, 0, algorithm, fingerprint)
+    return Signature(name, 0, type_label(_dtype_of(query)), operation, query.root, compress, 0, algorithm, fingerprint)

@@ -89,7 +89,7 @@ class TablePlan(Prepared):
     def receives(self) -> list[Request]:
         steps = self.table.record
         requests = self.record.requests
-        return [each for index, each in enumerate(requests) if index % steps.request_count < len(steps.receives)]
+        return [each for index, each in enumerate(requests) if index % steps.request_count < 2 * len(steps.receives)]
 
     def _headers(self, state: State) -> list[tuple[int, int]]:
         pool, lanes = self.record.binding.pool, len(self.table.record.lanes)

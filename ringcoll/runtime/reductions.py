@@ -6,8 +6,17 @@ import numpy as np
 
 from ringcoll.kernels.cache import symbol
 from ringcoll.kernels.dialect.records import pack
-from ringcoll.kernels.layouts.memory import Field, Located, Number, Reduction
-from ringcoll.kernels.operations import FLOATS, INTEGERS, LOCATING, OPERATIONS, TYPES, kernel_for, operations_of
+from ringcoll.kernels.layouts.memory import SCALE_BYTES, Codec, Field, Located, Number, Reduction
+from ringcoll.kernels.operations import (
+    FLOATS,
+    INTEGERS,
+    LOCATING,
+    OPERATIONS,
+    TYPES,
+    conversion_for,
+    kernel_for,
+    operations_of,
+)
 
 
 def _pair(dtype: np.dtype) -> list[tuple[np.dtype, int]]:
@@ -40,6 +49,14 @@ def _identity(dtype: np.dtype, operation: str) -> bytes:
     element, ((value, _), (index, _)) = np.zeros((), dtype), _pair(dtype)
     element[()] = _as_element(value, math.inf if operation == "minloc" else -math.inf), _as_element(index, math.inf)
     return element.tobytes()
+
+
+def codec_for(dtype: np.dtype, compress: str, divisor: int) -> Codec:
+    wide = "float64" if dtype.name == "float64" else "float32"
+    kernels = (conversion_for(verb, form, wide) for form in (dtype.name, wide, compress) for verb in ("read", "write"))
+    read, write, read_wide, write_wide, expand, shrink = map(symbol, kernels)
+    sizes = (1, SCALE_BYTES) if compress == "int8" else (2, 0)
+    return Codec(read, write, read_wide, write_wide, expand, shrink, dtype.itemsize, *sizes, divisor)
 
 
 def reduction_for(dtype: np.dtype, operation: str, ranks: int) -> Reduction:

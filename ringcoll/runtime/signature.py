@@ -8,11 +8,12 @@ import numpy as np
 
 from ringcoll.kernels.layouts.collectives import Collective
 from ringcoll.kernels.operations import ALL_OPERATIONS
+from ringcoll.schedule.compression import CHOICES
 
 WITH_COUNTS = " with counts"
 _NAMES = [kind.label + ending for ending in ("", WITH_COUNTS) for kind in Collective]
 _TYPE_BYTES = 24
-_FORMAT = struct.Struct(f"<6q{_TYPE_BYTES}s56s")
+_FORMAT = struct.Struct(f"<3q4i8x{_TYPE_BYTES}s56s")
 
 
 class Signature(NamedTuple):
@@ -23,19 +24,35 @@ class Signature(NamedTuple):
     type: str
     operation: str
     root: int
+    compress: str
     counts: int  # a hash of the blocks' lengths
     algorithm: str
     schedule: int  # a hash of the steps and their slicing
 
     def pack(self) -> bytes:
-        codes = _NAMES.index(self.collective), ALL_OPERATIONS.index(self.operation), self.root
+        codes = (
+            _NAMES.index(self.collective),
+            ALL_OPERATIONS.index(self.operation),
+            self.root,
+            CHOICES.index(self.compress),
+        )
         return _FORMAT.pack(self.count, self.counts, self.schedule, *codes, self.type.encode(), self.algorithm.encode())
 
     @classmethod
     def unpack(cls, packed: bytes) -> "Signature":
-        count, counts, schedule, call, operation, root, *texts = _FORMAT.unpack(packed)
+        count, counts, schedule, call, operation, root, compress, *texts = _FORMAT.unpack(packed)
         element, algorithm = (text.rstrip(b"\0").decode(errors="replace") for text in texts)
-        return cls(_NAMES[call], count, element, ALL_OPERATIONS[operation], root, counts, algorithm, schedule)
+        return cls(
+            _NAMES[call],
+            count,
+            element,
+            ALL_OPERATIONS[operation],
+            root,
+            CHOICES[compress],
+            counts,
+            algorithm,
+            schedule,
+        )
 
 
 def type_label(dtype: np.dtype) -> str:

@@ -43,6 +43,7 @@ class Recipe(NamedTuple):
     in_rank_order: bool = False
     crossing: "Crossing | None" = None
     direct: bool = False
+    apart: tuple[int, ...] = ()
 
     @property
     def is_shared(self) -> bool:
@@ -59,7 +60,7 @@ def _compile(place: Place, recipe: Recipe, ranks: Sequence[int]) -> Sequence[Any
 
     if recipe.direct:
         return [compile_direct(schedule_of(place, recipe))] * len(ranks)
-    options = ("widens", "signals", "signals_in_rounds", "in_rank_order", "crossing")
+    options = ("widens", "signals", "signals_in_rounds", "in_rank_order", "crossing", "apart")
     return compile_schedule(schedule_of(place, recipe), place.hosts, ranks, **{n: getattr(recipe, n) for n in options})
 
 

@@ -5,6 +5,7 @@ holds each contribution once, and that all ranks compute it by the same expressi
 In a scan, and wherever that is asked for, the expression must be the left-to-right fold in rank order.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
@@ -46,6 +47,12 @@ class Proof:
         """Whether a value is neither an input nor a finished reduction. In a scan, any fold may be extended."""
         folded = value.ranks.bit_count()
         return folded > 1 and (self.flow.grid.collective.prefix or folded < self.flow.schedule.size)
+
+    def values_between(self, groups: Sequence[int]) -> set[Value]:
+        """Those that any rank sends to a rank of another group. `groups[r]` numbers rank r's, if there are any."""
+        flow, trips = self.flow, zip(self.flow.sender, self.flow.receiver) if groups else ()
+        steps = (sender for sender, receiver in trips if groups[flow.rank_of(sender)] != groups[flow.rank_of(receiver)])
+        return {version.value for step in steps for version in self.results[step]}
 
 
 def prove(schedule: Schedule, in_rank_order: bool = False) -> Proof:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ringcoll.kernels import store
 from ringcoll.schedule import Schedule
+from ringcoll.schedule.compression import EXACT, PLAIN, Widths
 from ringcoll.selection import rules
 from ringcoll.selection.rules import Decision, Shape, SliceRule
 from ringcoll.selection.tuning import Tuning
@@ -29,6 +30,7 @@ class Selector(NamedTuple):
     shape: Shape
     tuning: Tuning | None = None
     reproducible: bool = False
+    compress: str = EXACT  # the default
 
     def choose(self, collective: str, size: int, root: int, shared_arrays: bool) -> tuple[Decision, range]:
         """For a buffer of `size` bytes. Also returns the sizes for which the answer is the same."""
@@ -39,24 +41,24 @@ class Selector(NamedTuple):
         decision, sizes = rules.rung(tuned or rules.ladder_for(collective, self.shape, shared_arrays), size)
         return decision, sizes if self.topology.kind == "host" else range(1)
 
-    def fastest(self, collective: str, size: int, root: int, widens: bool = False) -> Decision:
+    def fastest(self, collective: str, size: int, root: int, widths: Widths = PLAIN) -> Decision:
         """On the described fabric. One rank of a machine simulates, and the others read its answer."""
 
         def simulate() -> str:
             from ringcoll.selection.fabric import Case
 
-            return Case(collective, self.topology, root, None, widens).simulator("auto", size).schedule.name
+            return Case(collective, self.topology, root, None, widths).simulator("auto", size).schedule.name
 
-        key = self.topology.content, collective, size, root, widens
+        key = self.topology.content, collective, size, root, widths
         return Decision(store.remember("choice", _SOURCES, key, simulate, _PATIENCE_SECONDS))
 
     def slicing(self, collective: str, algorithm: str, slice_bytes: int | None) -> Slicing:
         usual = rules.slice_rule(collective, algorithm, self.shape)
         return Slicing(SliceRule(slice_bytes, slice_bytes) if slice_bytes else usual, rules.window(self.shape))
 
-    def paced_slicing(self, schedule: Schedule, size: int, widens: bool) -> Slicing:
+    def paced_slicing(self, schedule: Schedule, size: int, widths: Widths) -> Slicing:
         """The pipeline that the simulator finds best."""
         from ringcoll.simulate import Simulator
 
-        pipeline = Simulator(schedule, self.topology, widens).predict(size)[1:] if schedule.pipelined else (1, 1)
+        pipeline = Simulator(schedule, self.topology, widths).predict(size)[1:] if schedule.pipelined else (1, 1)
         return Slicing(SliceRule(max(size, 1), max(size, 1)), *pipeline)

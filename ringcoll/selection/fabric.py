@@ -12,6 +12,7 @@ from heapq import heappop, heappush
 
 from ringcoll.algorithms.catalogue import Choice, applicable, schedule_for
 from ringcoll.errors import ScheduleError, TopologyError
+from ringcoll.schedule.compression import PLAIN, Widths
 from ringcoll.schedule.model import bulk_allocation
 from ringcoll.schedule.repertoire import Repertoire
 from ringcoll.schedule.verify import prove
@@ -28,13 +29,13 @@ _TIED = ("ordered",)  # it sends the messages of `direct`, which comes first
 
 @dataclass(frozen=True)
 class Case:
-    """A collective on a fabric. If `widens`, partial sums take twice the bytes."""
+    """A collective on a fabric."""
 
     collective: str
     topology: Topology
     root: int = 0
     chunks: int | None = None
-    widens: bool = False
+    widths: Widths = PLAIN
 
     def simulator(self, algorithm: Choice, size_bytes: int) -> Simulator:
         """Of what this algorithm runs at this size."""
@@ -50,7 +51,7 @@ def _build(case: Case, algorithm: Choice) -> Simulator:
     schedule = schedule_for(algorithm, case.collective, case.topology, case.root, case.chunks)
     if callable(algorithm):
         prove(schedule)
-    return Simulator(schedule, case.topology, case.widens)
+    return Simulator(schedule, case.topology, case.widths)
 
 
 _kept, _latest = lru_cache(maxsize=64)(_build), lru_cache(maxsize=1)(_build)
@@ -60,7 +61,8 @@ def _floor(case: Case, name: str, count: int, size_bytes: int) -> float:
     """What so many ranks' steps show. If a schedule chooses its paths, only the senders would know them."""
     ranks = sample_ranks(case.topology, case.root, count)
     part = schedule_for(name, case.collective, case.topology, case.root, case.chunks, only=ranks)
-    return 0.0 if part.paths else Simulator(outline(part, ranks), case.topology).least_seconds(size_bytes)
+    least_bytes = int(size_bytes * min(case.widths.compressed or 1, 1))
+    return 0.0 if part.paths else Simulator(outline(part, ranks), case.topology).least_seconds(least_bytes)
 
 
 def _fastest(case: Case, size_bytes: int) -> Simulator:

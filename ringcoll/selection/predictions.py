@@ -9,6 +9,7 @@ from ringcoll.algorithms.catalogue import Choice, applicable
 from ringcoll.errors import ScheduleError, TopologyError, notice
 from ringcoll.schedule import Schedule
 from ringcoll.schedule.collectives import require_collective
+from ringcoll.schedule.compression import EXACT, require_compression, widths_of
 from ringcoll.schedule.repertoire import Repertoire
 from ringcoll.selection.fabric import Case
 from ringcoll.simulate import lower_bound
@@ -45,7 +46,8 @@ def sweep(case: Case, sizes: list[int], named: Mapping[str, Choice] | None = Non
 def _result(case: Case, name: str, algorithm: Choice, size: int) -> Result:
     simulator = case.simulator(algorithm, size)
     seconds, slices, _ = simulator.predict(size)
-    bound, ran = lower_bound(case.collective, case.topology, size, case.root), simulator.schedule.name
+    least_bytes = int(size * min(case.widths.compressed or 1, 1))
+    bound, ran = lower_bound(case.collective, case.topology, least_bytes, case.root), simulator.schedule.name
     return Result(
         name,
         size,
@@ -64,12 +66,15 @@ def predict(
     collective: str = "all_reduce",
     algorithms: Choice | Iterable[Choice] | None = None,
     root: int = 0,
+    compress: str | None = None,
 ) -> list[Result]:
     """Simulate each algorithm at each size, with no launch. A size is the whole buffer's: bytes, or text like "64M".
 
     An algorithm is a name, "auto", a function or a loaded schedule. The default is every built-in that applies.
+    With `compress`, the buffer is of float32, and what leaves an outermost domain is compressed.
     """
     require_collective(collective)
+    require_compression(compress or EXACT, collective, "float32", "sum")
     fabric = load_topology(topology)
     if not 0 <= operator.index(root) < fabric.size:
         raise ValueError(f"root must be a rank from 0 to {fabric.size - 1}, not {root}")
@@ -78,7 +83,11 @@ def predict(
         name = _name(algorithm)
         named[name if named.get(name, algorithm) == algorithm else f"{name} ({len(named) + 1})"] = algorithm
     listed = [parse_size(str(size)) for size in _listed(sizes)]
-    return sweep(Case(collective, fabric, root), listed, None if algorithms is None else named)
+    return sweep(
+        Case(collective, fabric, root, None, widths_of(collective, "float32", compress or EXACT)),
+        listed,
+        None if algorithms is None else named,
+    )
 
 
 def _listed(items: Any) -> Iterable[Any]:

@@ -16,11 +16,13 @@ KIB = 1 << 10
 LENDING_BYTES = 32 * KIB  # from here, reading a shared array in place saves more than a last wait costs
 _CROWDED_SHARING_BYTES = 128 * KIB  # where that wait is for a turn on the core
 NON_TEMPORAL_GAIN = 2  # by which such stores must win for their writer, as the reader then fetches from memory
+SPLITTING_BYTES = 96 * KIB  # of a message between hosts, from which a saved copy outweighs a second message
 _PULLING_BYTES = 128 * KIB  # and from here a saved copy also outweighs a system call, and pinning its pages
 _HOP_BYTES = 16 * KIB  # what a core folds while a chunk makes one more hop, with its flag and its cache misses
 _MESSAGE_BYTES = 16 * KIB  # what a network carries in the time that one more message costs
 _SHARED_SLICE_BYTES = 1024 * KIB  # ranks that take turns lose their core's cache anyway, so fewer turns count for more
 _MOST_FOLDED = 4  # ranks on a core, up to which an owner's one fold beats a slot that moves between cores at each hop
+_MOST_SENDERS = 8  # hosts, up to which all may send to one at once without overfilling its switch port
 _MOST_POLLED = 4  # ranks with a core each, up to which all may poll each other
 
 
@@ -154,6 +156,8 @@ def _between_hosts(collective: str, shape: Shape) -> list[tuple[int, str]]:
         return [(0, "hierarchical"), (_MESSAGE_BYTES * shape.ranks // 4 + 1 if grouped else 0, "direct")]
     few_hops = "tree" if collective in ("broadcast", "reduce") else "halving"
     ladder = [(0, "hierarchical")] if grouped else [(0, few_hops), (_MESSAGE_BYTES * shape.ranks, "ring")]
+    if not grouped and collective in ("all_reduce", "reduce_scatter") and shape.ranks <= _MOST_SENDERS:
+        ladder[1] = _MESSAGE_BYTES * shape.ranks, "direct"  # it passes no partial sum on, to be staged or rounded
     if collective == "all_reduce" and (grouped or shape.ranks <= 4):
         small = "butterfly" if shape.has_many_cores or shape.hosts > 8 else "star" if grouped else "one_shot"
         return [(0, small), *((max(first, _MESSAGE_BYTES + 1), name) for first, name in ladder)]

@@ -9,6 +9,7 @@ import numpy as np
 from ringcoll.kernels.graphs.tables import Crossing
 from ringcoll.kernels.layouts.table import MOST_SLICES
 from ringcoll.schedule import Schedule
+from ringcoll.schedule.compression import PLAIN, Widths
 from ringcoll.simulate.network import Network, Pipeline
 from ringcoll.simulate.traffic import Traffic
 from ringcoll.topology import Topology
@@ -29,10 +30,10 @@ class Prediction(NamedTuple):
 
 
 class Simulator:
-    """One schedule on one fabric, for any size. If `widens`, partial sums take twice the bytes."""
+    """One schedule on one fabric, for any size."""
 
-    def __init__(self, schedule: Schedule, topology: Topology, widens: bool = False) -> None:
-        self.schedule, self.topology, self.traffic = schedule, topology, Traffic(schedule, topology, widens)
+    def __init__(self, schedule: Schedule, topology: Topology, widths: Widths = PLAIN) -> None:
+        self.schedule, self.topology, self.traffic = schedule, topology, Traffic(schedule, topology, widths)
         self._matrices = matrices_of(topology)
         self._predictions: dict[int, Prediction] = {}
 

@@ -4,20 +4,21 @@ import numpy as np
 
 from ringcoll.kernels.graphs.tables import NOTHING, EventRow, table
 from ringcoll.schedule import Peer, Schedule, Span
+from ringcoll.schedule.compression import PLAIN, Widths, groups_of
 from ringcoll.schedule.dataflow import NONE, Dataflow
 from ringcoll.schedule.model import bulk_allocation
-from ringcoll.schedule.verify import prove
+from ringcoll.schedule.verify import Value, prove
 from ringcoll.topology import Topology
 from ringcoll.topology.routes import find_routes
 
 
 class Traffic:
-    """`shares` is by step, and of the whole buffer. `route_of` is by message. If `widens`, partial sums are doubled."""
+    """`shares` is by step, and of the whole buffer. `route_of` is by message."""
 
-    def __init__(self, schedule: Schedule, topology: Topology, widens: bool = False) -> None:
+    def __init__(self, schedule: Schedule, topology: Topology, widths: Widths = PLAIN) -> None:
         with bulk_allocation():
             self.flow = flow = Dataflow(schedule)
-            self.shares = np.array(self._widened_shares() if widens else self._shares(), float)
+            self.shares = np.array(self._shares() if widths == PLAIN else self._scaled_shares(topology, widths), float)
             self.senders, self.receivers = np.array(flow.sender, np.int32), np.array(flow.receiver, np.int32)
             ranks = np.repeat(np.arange(schedule.size, dtype=np.int32), np.diff(flow.first_step))
             sources, paths = ranks[self.senders], {}
@@ -52,10 +53,15 @@ class Traffic:
                 shares[number] = shares[chain[-1]]
         return shares
 
-    def _widened_shares(self) -> list[float]:
+    def _scaled_shares(self, topology: Topology, widths: Widths) -> list[float]:
         proof, chunks = prove(self.flow.schedule), self._chunk_shares()
-        values = ([version.value for version in versions] for versions in proof.results)
-        return [sum(chunks[value.chunk] * (1 + proof.is_partial(value)) for value in step) for step in values]
+        compressed = proof.values_between(groups_of(topology) if widths.compressed else ())
+
+        def share(value: Value) -> float:
+            exact = widths.partial if proof.is_partial(value) else 1
+            return chunks[value.chunk] * (widths.compressed if value in compressed else exact)
+
+        return [sum(share(version.value) for version in versions) for versions in proof.results]
 
     def _link_steps(self) -> None:
         flow, count = self.flow, len(self.shares)

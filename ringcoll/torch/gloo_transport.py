@@ -1,4 +1,4 @@
-"""Gloo's sends and receives, as the way to the ranks of other hosts where there is no MPI.
+"""Gloo's sends and receives, as the way to the ranks of other hosts where there is neither MPI nor libfabric.
 
 The core calls these as it would call MPI's. Gloo tells of a message's end only to a thread that waits for it.
 So each message has such a thread, which writes the outcome where the core polls. Notices go through the store.
@@ -6,6 +6,7 @@ So each message has such a thread, which writes the outcome where the core polls
 
 import ctypes
 import pickle
+import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -23,7 +24,7 @@ from ringcoll.runtime.team.bootstrap import Transport, pause
 from ringcoll.torch.threads import run_aside
 
 ENDLESS = timedelta(days=3650)  # for Gloo's waits: when one runs out, Gloo closes all its connections
-_HANG_UP_SECONDS = 1.0
+_HANG_UP_SECONDS = _STORE_SECONDS = 1.0
 _INT, _WORD = ctypes.c_int, ctypes.c_int64
 _Post = ctypes.CFUNCTYPE(_INT, _WORD, _INT, _WORD, _INT, _INT, _WORD, _WORD)
 
@@ -52,7 +53,9 @@ class GlooTransport(Transport):
         self._gloo = connect(dist.PrefixStore("gloo", store), rank, size, seconds) if peers else None
         self._under_way: set[Any] = set()
         self._errors: dict[int, BaseException] = {}  # by peer
-        self._notices_read = 0
+        self._notices_read, self._leaving, self._arrived = 0, list[bytes](), list[tuple[int, bytes]]()
+        self._is_home = threading.Event()  # no thread is at the store
+        self._is_home.set()
         self._posts = [_Post(partial(self._post, verb)) for verb in ("send", "recv")] if peers else [None, None]
         posts: Any = self._posts
         send, receive = (cast(Any, ctypes.cast(post, ctypes.c_void_p).value or 0) for post in posts)
@@ -80,16 +83,29 @@ class GlooTransport(Transport):
         self._under_way.discard(work)
 
     def send_notice(self, packed: bytes) -> None:
-        with suppress(RuntimeError):  # the store's process has gone
-            self._store.set(str(self._store.add("notices", 1)), pickle.dumps((self._rank, packed)))
+        self._leaving.append(packed)
+        self._visit_store()
 
     def receive_notices(self) -> list[tuple[int, bytes]]:
-        notices = []
-        with suppress(RuntimeError):
-            while self._store.check([key := str(self._notices_read + 1)]):
-                notices.append(pickle.loads(self._store.get(key)))
-                self._notices_read += 1
+        self._visit_store()
+        notices = [self._arrived.pop(0) for _ in range(len(self._arrived))]
         return [notice for notice in notices if notice[0] in self._peers]
+
+    def _visit_store(self) -> None:
+        """On another thread, as the store blocks if the link to its host is cut."""
+        if self._is_home.is_set():
+            self._is_home.clear()
+            run_aside(self._exchange_notices)
+            self._is_home.wait(_STORE_SECONDS)
+
+    def _exchange_notices(self) -> None:
+        with suppress(RuntimeError):  # the store's process has gone
+            while self._leaving:
+                self._store.set(str(self._store.add("notices", 1)), pickle.dumps((self._rank, self._leaving.pop(0))))
+            while self._store.check([key := str(self._notices_read + 1)]):
+                self._arrived.append(pickle.loads(self._store.get(key)))
+                self._notices_read += 1
+        self._is_home.set()
 
     def is_flushed(self) -> bool:
         return True

@@ -16,6 +16,7 @@ from ringcoll.communicator import Communicator
 from ringcoll.errors import RingcollError
 from ringcoll.torch import internals, invocations, modes
 from ringcoll.torch.fallback import Fallback, Unsupported
+from ringcoll.torch.host_messages import HostMessages
 from ringcoll.torch.internals import AllgatherOptions, dispatch_modes, is_profiled
 from ringcoll.torch.invocations import OPERATIONS, Invocation, Tensors
 from ringcoll.torch.overloads import NO_TIMEOUT, options_of
@@ -291,7 +292,7 @@ class RingcollGroup(dist.ProcessGroup):
                 raise ValueError(f"the peer must be a rank from 0 to {self._size - 1}, not {peer}")
             if not 0 <= tag < 2**31:
                 raise ValueError(f"tag must be from 0 to {2**31 - 1}, not {tag}")
-            self._fell_through[label] += 1
+            (self._accelerated if isinstance(self.messages, HostMessages) else self._fell_through)[label] += 1
             return start(tensors, peer, tag)
 
     def send(self, tensors: Tensors, dstRank: int, tag: int = 0) -> Any:

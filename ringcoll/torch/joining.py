@@ -11,6 +11,7 @@ from ringcoll.runtime.team.bootstrap import Bootstrap
 from ringcoll.torch.fallback import Fallback
 from ringcoll.torch.gloo_messages import GlooMessages
 from ringcoll.torch.group import RingcollGroup
+from ringcoll.torch.host_messages import HostMessages
 from ringcoll.torch.launch import meets_through_mpi, seconds_of
 from ringcoll.torch.store_bootstrap import StoreBootstrap, fresh_store
 
@@ -49,14 +50,17 @@ def _through_store(options: Any, ranks: list[int], seconds: float) -> RingcollGr
     store = fresh_store(options.store, *place, seconds)
     communicator = _communicator(StoreBootstrap(store, *place, job), ranks, seconds)
     fallback = Fallback(dist.PrefixStore("fallback", store), *place, seconds)
-    return RingcollGroup(options.store, communicator, fallback, GlooMessages(fallback.gloo, seconds))
+    gloo, engine = fallback.gloo, communicator._engine
+    is_one_host = engine.team.has_heaps and len(engine.memory.ranks) == communicator.size > 1
+    messages = HostMessages(engine.team, seconds) if is_one_host else GlooMessages(gloo, seconds)
+    return RingcollGroup(options.store, communicator, fallback, messages)
 
 
 def create_group(options: Any) -> RingcollGroup:
     """Collective among the group's ranks alone. A sub-group meets as the world did."""
     ranks, world = list(options.global_ranks_in_group), dist.group.WORLD
     if ranks:
-        has_mpi = isinstance(world, RingcollGroup) and not isinstance(world.messages, GlooMessages)
+        has_mpi = isinstance(world, RingcollGroup) and hasattr(world.communicator, "mpi")
     else:
         has_mpi = meets_through_mpi(options.group_size)
     return (_through_mpi if has_mpi else _through_store)(options, ranks, seconds_of(options.timeout))

@@ -4,15 +4,19 @@ import pickle
 import secrets
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import count
 from typing import Any
 
 import torch.distributed as dist
 
-from ringcoll.errors import CollectiveTimeout, name_ranks
-from ringcoll.runtime.team.bootstrap import Bootstrap, pause
+from ringcoll.errors import CollectiveTimeout, name_ranks, notice
+from ringcoll.runtime.team.bootstrap import Bootstrap, Transport, pause
 from ringcoll.torch.gloo_transport import GlooTransport
+from ringcoll.torch.libfabric import Unavailable, is_installed
+from ringcoll.torch.libfabric_transport import LibfabricTransport
+
+_CONNECT_SECONDS = 20.0
 
 
 def _await(missing: Callable[[], list[int]], subject: str, seconds: float) -> None:
@@ -92,8 +96,40 @@ class StoreBootstrap(Bootstrap):
         _await(lambda: [rank for rank in kept if not store.check([f"here/{rank}"])], "reconfigure", seconds)
         return StoreBootstrap(store, kept.index(self.rank), len(kept), (self.job_rank, self.job_size))
 
-    def open_transport(self, peers: list[int], seconds: float) -> GlooTransport:
+    def open_transport(self, peers: list[int], seconds: float) -> Transport:
+        """libfabric's if every rank can use that, and otherwise Gloo's."""
+        if peers and all(self.share(is_installed(), seconds)):
+            try:
+                return self._open_libfabric(peers, seconds)
+            except Unavailable as error:
+                if self.rank == 0:
+                    notice(f"warning: {error}, so Gloo carries the messages between hosts, which is slower")
         return GlooTransport(self._next_store(), self.rank, self.size, peers, seconds)
+
+    def _together(self, step: Callable[[], Any], seconds: float) -> list[Any]:
+        """Every rank's result. If one finds libfabric unavailable, all raise that."""
+        try:
+            result = step()
+        except Unavailable as error:
+            result = Unavailable(f"on rank {self.rank}, {error}")
+        results = self.share(result, seconds)
+        if problem := next((each for each in results if isinstance(each, Unavailable)), None):
+            raise problem
+        return results
+
+    def _open_libfabric(self, peers: list[int], seconds: float) -> LibfabricTransport:
+        with ExitStack() as undoing:
+            opened = []
+
+            def open_own() -> bytes:
+                opened.append(transport := LibfabricTransport(self.rank, self.size, peers))
+                undoing.callback(transport.free)
+                return transport.address
+
+            addresses = self._together(open_own, seconds)
+            self._together(lambda: opened[0].connect(addresses, min(seconds / 2, _CONNECT_SECONDS)), seconds)
+            undoing.pop_all()
+        return opened[0]
 
     def close(self) -> None:
         """The store is PyTorch's."""

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import cache
 from typing import Any
@@ -46,6 +46,9 @@ class Work(dist.Work):
     def _block(self, seconds: float | None) -> None:
         """Return when the call has ended, well or badly."""
 
+    def _follow_aside(self, follow: Callable[[], None]) -> None:
+        run_aside(follow)
+
     def is_completed(self) -> bool:
         return True
 
@@ -80,7 +83,7 @@ class Work(dist.Work):
         if self.is_completed():
             follow()
         else:  # on a thread of its own, as the future's callbacks may start collectives and wait for them
-            run_aside(follow)
+            self._follow_aside(follow)
         if internals.is_in_backward_pass() and self._tensors and self._tensors[0].dtype is torch.float16:
             # DDP's built-in float16 hook needs C++'s own list of tensors, and only TorchScript can put one in a future.
             return torch.jit.fork(_script().as_tensors, future, list(self._tensors))
@@ -109,6 +112,13 @@ class QueuedWork(Work):
 
     def is_completed(self) -> bool:
         return self._handle.is_completed()
+
+    def _follow_aside(self, follow: Callable[[], None]) -> None:
+        """A wait for the network is left to the progress thread, which sleeps. A thread that waits would spin."""
+        if self._handle._owner._engine.state.transport.is_remote:
+            self._handle.add_done_callback(lambda _: run_aside(follow))
+        else:
+            run_aside(follow)
 
     def exception(self) -> Exception | None:
         if self.is_completed():

@@ -3,6 +3,8 @@ import json
 import pytest
 from launch import mpirun, succeeded
 
+import ringcoll
+
 BENCH = ("-m", "ringcoll.bench")
 
 
@@ -16,6 +18,23 @@ def test_columns_and_json(tmp_path):
         assert (row["collective"], row["topology"], row["wrong"], row["emulated"]) == ("all_reduce", "host", 0, False)
         assert row["algbw"] == pytest.approx(row["bytes"] / row["seconds"] / 1e9) == row["busbw"]
     assert "Wrong elements: 0 OK" in out
+
+
+def test_compression_on_emulated_links_is_checked_and_predicted(tmp_path):
+    flags = [
+        "--topology=hbd:1+1",
+        "--emulate",
+        "--algorithm=ring",
+        "-b64K",
+        "-e64K",
+        "-n1",
+        "-J",
+        tmp_path / "out.json",
+    ]
+    assert "compressed to int8" in succeeded(mpirun(2, *BENCH, *flags, "--compress=int8"))
+    (row,) = json.loads((tmp_path / "out.json").read_text())["results"]
+    assert (row["compress"], row["wrong"]) == ("int8", 0)
+    assert row["predicted_seconds"] == ringcoll.predict("hbd:1+1", "64K", algorithms="ring", compress="int8")[0].seconds
 
 
 def test_a_command_line_of_nccl_tests(tmp_path):

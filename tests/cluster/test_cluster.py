@@ -37,6 +37,31 @@ def test_uneven_hosts_in_turn():
     check_hosts(HOSTFILES / "uneven.txt", [f"node{n}" for n in "1234123412312121"], sample=3, flags=["--round-robin"])
 
 
+def test_compression_between_hosts_of_two_ranks():
+    arguments = pytest_arguments("test_compression.py", sample=2)
+    done = on_cluster("a:2\nb:2", *arguments, EXPECTED_HOSTS="a a b b", PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
+    assert succeeded(done).count(" passed") == 4
+
+
+DELAYED = """
+import time
+from mpi4py import MPI
+MPI.COMM_WORLD.Barrier()
+begun = time.monotonic()
+for turn in range(10):
+    MPI.COMM_WORLD.bcast(turn, turn % 2)
+assert time.monotonic() - begun > 8 * 0.02
+"""
+
+
+def test_latency_is_added_or_refused_with_the_reason():
+    done = on_cluster("a\nb", "-c", DELAYED, flags=["--latency", "20ms", "--loss", "0.1%", "--rate", "1Gbit/s"])
+    if "qdisc kind is unknown" in done.stderr:
+        assert done.returncode == 2 and "need the kernel's sch_netem module" in done.stderr
+        pytest.skip("this kernel has no netem")
+    succeeded(done)
+
+
 def test_open_mpi():
     check_hosts("a.x:2\nlocalhost:2", ["a.x", "localhost"] * 2, flags=["--round-robin"], python=open_mpi_python())
 
@@ -136,6 +161,7 @@ def test_two_at_once(pair):
         ("a", ["--", "no-such-program"], "no such program"),
         ("a", ["--rate", "400", "--", "true"], "not a rate"),
         ("a", ["--rate", "1kbit/s", "--", "true"], "too low"),
+        ("a", ["--loss", "90%", "--", "true"], "a loss of 0 to 20%"),
         ("n[1-33]", ["--", "true"], "at most 32 hosts"),
         ("a:257", ["--", "true"], "256 ranks"),
     ],

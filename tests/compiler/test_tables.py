@@ -48,7 +48,7 @@ def assert_every_receive_is_awaited_once(rank):
     awaited = Counter((wait.peer, wait.region, wait.request) for wait in rank.waits if wait.kind == Awaits.MESSAGE)
     assert awaited == {(receive.peer, receive.region, receive.request): 1 for receive in rank.receives}
     requests = [transfer.request for transfer in rank.receives + rank.sends if transfer.request != NO_REQUEST]
-    assert sorted(requests) == list(range(rank.table.record.request_count))
+    assert sorted(requests) == list(range(0, rank.table.record.request_count, 2))
 
 
 def assert_meet(sender, receiver):
@@ -81,7 +81,7 @@ def assert_all_finish(ranks):
     def is_over(rank, wait):
         if wait.kind == Awaits.LANE:
             return cursors[rank.rank][wait.lane] > wait.step
-        mark = wait.region if wait.kind == Awaits.FLAG else rank.receives[wait.request].tag
+        mark = wait.region if wait.kind == Awaits.FLAG else rank.receives[wait.request // 2].tag
         return (wait.peer, rank.rank, mark) in arrived
 
     def advance(rank, lane):

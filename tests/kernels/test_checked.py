@@ -24,7 +24,9 @@ def built():
 
 @pytest.mark.alone
 def test_the_rank_tests_break_no_assertion_and_leak_no_reference():
-    on_ranks(2, *EVERYTHING, *DROP_IN, "test_disagreement.py", sample=3, seconds=600, RINGCOLL_DEBUG=1)
+    on_ranks(
+        2, *EVERYTHING, *DROP_IN, "test_disagreement.py", "test_compression.py", sample=6, seconds=600, RINGCOLL_DEBUG=1
+    )
 
 
 HOLDINGS = """

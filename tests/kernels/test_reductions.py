@@ -10,15 +10,17 @@ from oracle import HALVES, KINDS, assert_equal, inputs, reduced
 
 from ringcoll.kernels import cache
 from ringcoll.kernels.build.objects import optimise
-from ringcoll.kernels.operations import kernel_for
+from ringcoll.kernels.dialect.records import joined
+from ringcoll.kernels.layouts.memory import Argument
+from ringcoll.kernels.operations import conversion_for, kernel_for
 from ringcoll.kernels.reductions.vector import define
 from ringcoll.kernels.target import target_machine
 
 
 def run_kernel(address, sources, targets, divisor):
-    table = np.array([(array.ctypes.data, array.dtype == np.float32, 0, 0) for array in (*sources, *targets)], np.int64)
-    kernel = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(address)
-    kernel(table.ctypes.data, len(sources), len(targets), len(targets[0]), divisor)
+    table = joined(Argument(array.ctypes.data, array.dtype == np.float32) for array in (*sources, *targets))
+    kernel = ctypes.CFUNCTYPE(None, ctypes.c_char_p, *[ctypes.c_int64] * 4)(address)
+    kernel(table, len(sources), len(targets), len(targets[0]), divisor)
 
 
 @pytest.mark.parametrize(("dtype", "op"), KINDS, ids=str)
@@ -52,6 +54,24 @@ def test_conversions_match_numpy_for_every_16_bit_value(dtype, processor, monkey
         expected, numbers = floats.astype(dtype), ~np.isnan(floats)
         assert np.array_equal(np.isnan(rounded), ~numbers)
     assert np.array_equal(rounded.view(np.uint16)[numbers], expected.view(np.uint16)[numbers])
+
+
+@pytest.mark.parametrize("total", ["float32", "float64"])
+@pytest.mark.parametrize("count", [1, 33, 256, 613])
+def test_int8_blocks_match_numpy_and_touch_nothing_beyond(total, count):
+    def convert(verb, target, source, last):
+        kernel = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)(cache.symbol(conversion_for(verb, "int8", total)))
+        kernel(target.ctypes.data, source.ctypes.data, count, last)
+
+    values = np.random.default_rng(count).normal(size=count).astype(total)
+    blocks = np.split((values / 3).astype(np.float32), range(256, count, 256))
+    scales = [abs(block).max() / np.float32(127) for block in blocks]
+    stored, sums = np.full(count + 4 * len(blocks) + 1, 99, np.int8), np.ones(count + 1, total)
+    convert("write", stored, values, 3)
+    convert("read", sums, stored, 1)
+    rounded = np.concatenate([np.rint(block / scale) * scale for block, scale in zip(blocks, scales)])
+    assert_equal(sums, np.append(rounded, np.float32(0)).astype(total) + 1)
+    assert stored[-1] == 99
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86 assembly")

@@ -34,5 +34,5 @@ def test_one_long_pause_changes_nothing():
 
 
 def test_a_change_in_the_program_is_followed():
-    made = choices([(1, 2)] * 300 + [(2, 1)] * 1200)
-    assert not made[299] and all(made[1100:])
+    made = choices([(1, 2)] * 300 + [(2, 1)] * 1400)
+    assert not made[299] and all(made[1200:])

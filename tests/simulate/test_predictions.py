@@ -4,9 +4,11 @@ import json
 
 import pytest
 
+import ringcoll
 from ringcoll.algorithms.catalogue import applicable, schedule_for
 from ringcoll.cli import main
 from ringcoll.schedule.collectives import COLLECTIVES
+from ringcoll.schedule.compression import Widths
 from ringcoll.simulate import Simulator, count_rounds, lower_bound, simulate
 from ringcoll.topology.loading import load_topology
 
@@ -59,9 +61,20 @@ def test_the_hierarchy_overlaps_its_phases():
     assert across < seconds("hierarchical", "hbd:4x4") < 1.1 * across < seconds("ring", "hbd:4x4") / 2
 
 
+@pytest.mark.parametrize(("compress", "share"), [("bfloat16", 1 / 2), ("int8", 65 / 256)])
+def test_compression_shortens_only_what_leaves_a_domain(compress, share):
+    def predicted(spec, **options):
+        return ringcoll.predict(spec, M, algorithms="ring", **options)[0].seconds
+
+    assert predicted("ring:8,lat=0", compress=compress) == pytest.approx(share * 2 * 7 / 8 * M / B)
+    assert predicted("hbd:1x4", compress=compress) == predicted("hbd:1x4")
+    with pytest.raises(ValueError, match="not for sum of float32 in all_gather"):
+        predicted("ring:8", collective="all_gather", compress=compress)
+
+
 def test_partial_sums_of_16_bit_floats_are_twice_as_wide():
     ring = load_topology("ring:8,lat=0")
-    wide = Simulator(schedule_for("ring", "all_reduce", ring), ring, widens=True).predict(M).seconds
+    wide = Simulator(schedule_for("ring", "all_reduce", ring), ring, Widths(partial=2)).predict(M).seconds
     assert wide == pytest.approx((1 + 2 * 6 + 7) * M / 8 / B)
 
 

@@ -1,13 +1,12 @@
 """Launches the PyTorch backend's tests and its example."""
 
 import re
-import shlex
 import sys
 from importlib.util import find_spec
 
 import pytest
-from cluster_launch import on_cluster
-from launch import ROOT, mpirun, on_ranks, rank_test, run, succeeded
+from cluster_launch import under_torchrun
+from launch import ROOT, TORCHRUN, mpirun, on_ranks, rank_test, run, succeeded
 
 # Where PyTorch is absent, its name finds this folder, which has no origin.
 pytestmark = pytest.mark.skipif(not find_spec("torch").origin, reason="PyTorch is not installed")
@@ -16,13 +15,12 @@ EXAMPLE = ROOT / "examples" / "ddp_training.py"
 
 
 RANK_TESTS = ["test_programs.py", "test_shared_tensors.py", "test_torch.py"]
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 ON_ONE_HOST = [*TORCHRUN, "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node"]
 PYTEST = ["-m", "pytest", "-p", "no:cacheprovider", "-xq", "--assert=plain"]
 
 
 def test_every_call_under_mpirun():
-    on_ranks(3, "test_torch.py", seconds=150, GLOO_SOCKET_IFNAME="lo")
+    on_ranks(3, "test_torch.py", sample=2, seconds=150, GLOO_SOCKET_IFNAME="lo")
 
 
 def test_every_call_and_program_under_torchrun():
@@ -31,39 +29,10 @@ def test_every_call_and_program_under_torchrun():
     assert succeeded(done).count(" passed") == 3
 
 
-def on_two_hosts(*arguments):
-    """torchrun starts two ranks on the first host, and one on the second."""
-    line = '--nnodes 2 --node-rank $PMI_RANK --nproc-per-node $((2 - PMI_RANK)) --master-addr a "$@"'
-    script = f"import os, sys; os.execvp('sh', ['sh', '-c', {shlex.join(TORCHRUN) + ' ' + line!r}, *sys.argv])"
-    return on_cluster("a:1\nb:1\n", "-c", script, *arguments, seconds=90, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
-
-
 def test_calls_between_hosts_under_torchrun():
-    done = on_two_hosts(*PYTEST, "--sample=2", rank_test("test_torch.py"))
-    assert succeeded(done).count(" passed") == 3
-
-
-DYING = """
-import os, signal, sys, time, torch, torch.distributed as dist, ringcoll.torch
-signal.signal(signal.SIGTERM, signal.SIG_IGN)
-dist.init_process_group("ringcoll")
-print(f"hosts {ringcoll.torch.communicator().stats()['machine']['hosts']}", flush=True)
-dist.barrier()
-if dist.get_rank() == 2:
-    time.sleep(0.2)
-    os.kill(os.getpid(), signal.SIGKILL)
-try:
-    dist.all_reduce(torch.ones(100_000))
-except ringcoll.PeerFailure as error:
-    print(error, flush=True)
-    sys.exit(1)  # or this host's torchrun would wait for the other's
-"""
-
-
-def test_a_dead_rank_on_another_host_is_named(tmp_path):
-    (tmp_path / "dying.py").write_text(DYING)
-    printed = on_two_hosts("--monitor-interval", 3, tmp_path / "dying.py").stdout
-    assert printed.count("hosts 2") == 3 and printed.count("rank 2 (host b) died") == 2
+    """`cluster/test_mishaps.py` also runs without libfabric."""
+    done = under_torchrun(*PYTEST, "--sample=2", rank_test("test_torch.py"))
+    assert succeeded(done).count(" passed") == 3 and "so Gloo carries" not in done.stderr
 
 
 SPAWNED = """

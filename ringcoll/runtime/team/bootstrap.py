@@ -1,4 +1,4 @@
-"""The boundary between the runtime and however its ranks meet: through MPI, or through PyTorch's store and Gloo."""
+"""The boundary between the runtime and however its ranks meet: through MPI, or through PyTorch's store."""
 
 import os
 import time

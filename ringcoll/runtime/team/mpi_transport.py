@@ -24,7 +24,7 @@ class MpiTransport(Transport):
         self._arriving: list[tuple[int, bytearray, MPI.Request]] = []
         world = MPI.COMM_WORLD
         probed, source, tag = (comm, MPI.ANY_SOURCE, CONTROL_TAG) if peers else (world, world.rank, UNUSED_TAG)
-        names = ("isend", "issend", "irecv", "test", "iprobe")
+        names = ("isend", "issend", "irecv", "test", "iprobe", "cancel")
         level, main = (
             MPI.Query_thread(),
             threading.get_ident() if MPI.Is_thread_main() else threading.main_thread().ident,

@@ -11,6 +11,7 @@ from oracle import assert_equal, input_and_result, inputs, method_of
 
 import ringcoll
 from ringcoll.schedule.collectives import COLLECTIVES
+from ringcoll.selection import rules
 
 SEEDS = 24 // MPI.COMM_WORLD.size  # every rank writes and proves all ranks' steps
 KINDS = [("int64", "sum"), ("uint8", "bxor"), ("float32", "max"), ("float16", "avg")]
@@ -56,10 +57,10 @@ def test_on_shared_arrays(collective):
             check(comm, collective, seed, comm.empty)
 
 
-@pytest.mark.mpi(min_size=3)
 @every_collective
 def test_on_two_hosts(collective, monkeypatch):
     pretend_host(monkeypatch, f"node{MPI.COMM_WORLD.rank % 2}")
+    monkeypatch.setattr(rules, "SPLITTING_BYTES", 64)
     with ringcoll.Communicator(timeout=100) as comm:
         assert comm.stats()["machine"]["hosts"] == 2
         for seed in range(200, 200 + SEEDS):

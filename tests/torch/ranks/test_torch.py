@@ -147,6 +147,18 @@ def test_tags_and_any_source():
     dist.barrier()
 
 
+def test_many_messages_before_any_is_received():
+    count = 3000 if not HAS_MPI and dist.group.WORLD.communicator.stats()["machine"]["hosts"] == 1 else 30
+    works = [dist.isend(torch.tensor([RANK, turn]), (RANK + 1) % SIZE, tag=turn % 2) for turn in range(count)]
+    dist.barrier()
+    for turn in sorted(range(count), key=lambda turn: turn % 2):
+        dist.recv(out := torch.zeros(2, dtype=torch.int64), (RANK - 1) % SIZE, tag=turn % 2)
+        assert out.tolist() == [(RANK - 1) % SIZE, turn]
+    for work in works:
+        work.wait()
+    assert ("send" in dist.group.WORLD.stats()["accelerated"]) == (count == 3000)
+
+
 def test_operations():
     oracles = {
         ReduceOp.PRODUCT: operator.mul, ReduceOp.MIN: torch.minimum, ReduceOp.MAX: torch.maximum,
