@@ -87,21 +87,21 @@ def _keep(owner: Borrowed | None) -> None:
 
 
 @with_gil
-def _keep_for_ever(job: Job) -> None:
-    """A send cannot be withdrawn, so the carrier may yet read the call's memory."""
-    _keep(job.source.owner or job.source.export.exporter)
-    _keep(job.target.owner or job.target.export.exporter)
-    job.scratch = job.task.heap_output = NULL
+def guard_buffers(job: Job) -> None:
+    """After a failure, a peer may yet write to a twin. A send cannot be withdrawn, so its memory is never freed."""
+    if job.task.outcome in (Outcome.CANCELLED, Outcome.MISFIT):
+        spoil(job.source)
+        spoil(job.target)
+    if job.task.outcome == Outcome.CANCELLED and job.task.call.plan.binding.splits:
+        _keep(job.source.owner or job.source.export.exporter)
+        _keep(job.target.owner or job.target.export.exporter)
+        job.scratch = job.task.heap_output = NULL
 
 
 @with_gil
 def _raise_failure(client: Client, job: Job) -> None:
     task, outcome, table = job.task, job.task.outcome, job.task.table
-    if outcome in (Outcome.CANCELLED, Outcome.MISFIT):
-        spoil(job.source)
-        spoil(job.target)
-    if outcome == Outcome.CANCELLED and task.call.plan.binding.splits:
-        _keep_for_ever(job)
+    guard_buffers(job)
     error = client.verdict if outcome == Outcome.CANCELLED else job.error
     if error:
         if outcome == Outcome.CANCELLED:

@@ -19,7 +19,7 @@ from ringcoll.kernels.python.capi import (
 from ringcoll.kernels.python.jobs import job_of, release_job
 from ringcoll.kernels.python.needs import look, serve
 from ringcoll.kernels.python.objects import PYTHON, set_slot, slot_of
-from ringcoll.kernels.python.outcomes import conclude, give_up, refuse_ended
+from ringcoll.kernels.python.outcomes import conclude, give_up, guard_buffers, refuse_ended
 from ringcoll.kernels.python.plans import plan_job
 from ringcoll.kernels.python.sharing import share_buffers
 
@@ -111,23 +111,24 @@ def wait_for(client: Client, ticket: int) -> None:
 
 
 @with_gil
-def _abandon(client: Client, ticket: int, error: Borrowed) -> None:
+def _abandon(client: Client, job: Job, ticket: int, error: Borrowed) -> None:
     """The core must let go of the buffers before the call returns."""
     try:
         give_up(client, error)
     finally:
         while not _wait_without_gil(client, ticket):
             pass
+        guard_buffers(job)
 
 
 @with_gil
-def _wait_as_caller(client: Client, ticket: int) -> None:
+def _wait_as_caller(client: Client, job: Job, ticket: int) -> None:
     before, client.caller = client.caller, pthread_self()
     try:
         wait_for(client, ticket)
     except Raised as error:
         if client.state.queue.completed < ticket:
-            _abandon(client, ticket, error)
+            _abandon(client, job, ticket, error)
         raise error
     finally:
         client.caller = before
@@ -162,7 +163,7 @@ def run(client: Client, job: Job) -> Owned:
         _refuse_second_thread()
     ticket = post(client.state, job.task)
     if client.state.queue.completed < ticket and not _ends_in_a_few_turns(client, job, ticket):
-        _wait_as_caller(client, ticket)
+        _wait_as_caller(client, job, ticket)
     if client.first_detached:
         collect(client)
     return conclude(client, job)

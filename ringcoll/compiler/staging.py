@@ -6,6 +6,7 @@ has one reader is added to in place. Every rank works out the same layout, so no
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from ringcoll.schedule.verify import Proof, Value, Version
 
@@ -56,6 +57,8 @@ class Staging:
         self._slot_of: dict[Version, Slot | None] = {}
         self._read = {version for reads in proof.operands for read in reads for version in read}
         self._stored = {version for outputs in proof.outputs for version in outputs.values()}
+        if self.compressed:
+            self._check_roundings()
         for step in proof.order:
             self._place(step)
         for step in proof.order:
@@ -69,6 +72,16 @@ class Staging:
         }
         for region in self.regions:
             region.slots = [slot for slot in region.slots if slot.inside is None]
+
+    def _check_roundings(self) -> None:
+        """A partial sum that one rank rounds must not be a mere stage of another's fold, which would not round it."""
+        rounded = {(value.chunk, value.ranks) for value in self.compressed}
+        for step, reads in enumerate(self.proof.operands):
+            for column in zip(*reads):
+                chunk, stages = column[0].value.chunk, list(accumulate(version.value.ranks for version in column))
+                if any((chunk, ranks) in rounded for ranks in stages[1:-1]):
+                    problem = "is folded in one step here, but in two where it is compressed, so the bits would differ"
+                    raise self.flow.error(step, problem, chunk)
 
     def host_of(self, step: int) -> int:
         return self.hosts[self.flow.rank_of(step)]

@@ -157,7 +157,10 @@ def _between_hosts(collective: str, shape: Shape) -> list[tuple[int, str]]:
     few_hops = "tree" if collective in ("broadcast", "reduce") else "halving"
     ladder = [(0, "hierarchical")] if grouped else [(0, few_hops), (_MESSAGE_BYTES * shape.ranks, "ring")]
     if not grouped and collective in ("all_reduce", "reduce_scatter") and shape.ranks <= _MOST_SENDERS:
-        ladder[1] = _MESSAGE_BYTES * shape.ranks, "direct"  # it passes no partial sum on, to be staged or rounded
+        if shape.ranks > 2 and shape.ranks.bit_count() == 1:  # halving then sends no more than a ring
+            ladder[1] = 8 * _MESSAGE_BYTES * shape.ranks, "ring"
+        # No partial sum is staged or rounded on its way. Only a pipeline hides the stalls of many senders to a host.
+        ladder.append((4 * _SHARED_SLICE_BYTES, "direct"))
     if collective == "all_reduce" and (grouped or shape.ranks <= 4):
         small = "butterfly" if shape.has_many_cores or shape.hosts > 8 else "star" if grouped else "one_shot"
         return [(0, small), *((max(first, _MESSAGE_BYTES + 1), name) for first, name in ladder)]

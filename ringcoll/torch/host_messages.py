@@ -74,16 +74,22 @@ class HostMessage(Work):
             self._owner.read_notes()
         return self.has_ended() or self._error is not None
 
+    def _fail(self, error: Exception) -> None:
+        self._owner.withdraw(self)
+        if not self.has_ended():
+            self._error = error
+
     def _block(self, seconds: float | None) -> None:
         start = looked = time.monotonic()
         while not self.is_completed():
             if (now := time.monotonic()) - start > (limit := seconds or self._owner.seconds):
-                pending = f"wait() timed out after {limit:g} s; the {self._name} is still pending"
-                raise CollectiveTimeout(pending if seconds else f"{self._name} timed out after {limit:g} s")
+                if seconds:
+                    raise CollectiveTimeout(f"wait() timed out after {limit:g} s; the {self._name} is still pending")
+                self._fail(CollectiveTimeout(f"{self._name} timed out after {limit:g} s"))
             if now - looked > _LOOK_SECONDS:
                 looked, cause = now, self._owner.failure(self.peer)
                 if cause and not self.is_completed():
-                    self._error = PeerFailure(f"{self._name} failed: {cause}")
+                    self._fail(PeerFailure(f"{self._name} failed: {cause}"))
             self._owner.rest(start)
 
     def _source_rank(self) -> int:
@@ -133,6 +139,10 @@ class HostMessages:
             else:
                 self._posted.append(message)
         return message
+
+    def withdraw(self, message: HostMessage) -> None:
+        with self._lock:
+            self._posted = [each for each in self._posted if each is not message]
 
     def _start(self, verb: str, tensors: Sequence[Tensor], peer: int | None, tag: int) -> HostMessage:
         if self._inbox.closed:

@@ -14,7 +14,7 @@ from ringcoll.kernels.dialect.records import blank, pack
 from ringcoll.kernels.layouts.libfabric import Endpoint
 
 _WORD, _INT = ctypes.c_void_p, ctypes.c_int32
-_VERSION = 1 << 16 | 9  # of the interface that is asked for
+_VERSION = 1 << 16 | 18  # before this, the TCP provider had short queues, and asked its callers to try again
 _TAGGED, _RECEIVE, _SEND, _SOURCE, _DIRECTED_RECEIVE, _SENDS_IN_ORDER = (1 << bit for bit in (3, 10, 11, 57, 59, 8))
 _RELIABLE, _THREAD_SAFE, _MANUAL_PROGRESS, _ADDRESS_TABLE, _CONTEXT_FORMAT, _ENABLE = 3, 1, 2, 2, 1, 6
 _ADDRESS_BYTES = 128
@@ -73,7 +73,8 @@ def _library() -> ctypes.CDLL | None:
     usual = [*sorted(Path(sys.prefix).glob("lib/*mpi*/libfabric.so.1")), "libfabric.so.1"]
     for path in [named] if named else usual:
         with suppress(OSError):
-            return ctypes.CDLL(str(path))
+            if (library := ctypes.CDLL(str(path))).fi_version() >= _VERSION:
+                return library
     return None
 
 

@@ -127,6 +127,26 @@ def test_random_schedules(collective):
         check_all_ranks(random_algorithm(collective, seed), collective, topology, host_of, widens)
 
 
+def test_compression_refuses_a_schedule_whose_ranks_would_round_differently():
+    def uneven(program, group, data):
+        first, second, third = map(group.peer, range(3))
+        if group.index == 0:
+            program.step(reads=[data], writes=[second])
+            program.step(reads=[data, second, third], writes=[data, second])
+        elif group.index == 1:
+            program.step(reads=[data], writes=[first])
+            program.step(reads=[first, data], writes=[third])
+            program.step(reads=[first], writes=[data])
+        else:
+            program.step(reads=[data], writes=[first])
+            program.step(reads=[second, data], writes=[data])
+
+    schedule = schedule_for(uneven, "all_reduce", parse_spec("switch:3"))
+    assert compile_schedule(schedule, [0, 0, 1], [0])
+    with pytest.raises(ScheduleError, match="the bits would differ"):
+        compile_schedule(schedule, [0, 0, 1], [0], apart=[0, 0, 1])
+
+
 def test_the_random_schedules_have_what_they_are_for():
     topology = parse_spec("switch:5")
     schedules = [schedule_for(random_algorithm("all_reduce", seed), "all_reduce", topology) for seed in range(8)]

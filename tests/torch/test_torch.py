@@ -36,7 +36,8 @@ def test_calls_between_hosts_under_torchrun():
 
 
 SPAWNED = """
-import os, signal, sys
+import os, signal, sys, time
+from contextlib import suppress
 from datetime import timedelta
 sys.modules["mpi4py.MPI"] = None  # as where there is no MPI library
 import torch, torch.distributed as dist, torch.multiprocessing as mp, ringcoll.torch
@@ -51,6 +52,22 @@ def work(rank, address, fate):
         dist.barrier(timeout=timedelta(seconds=60 if fate == "fine" else 1))
     except ringcoll.RingcollError as error:
         print(f"{type(error).__name__} {error}", flush=True)
+    if fate == "fine":
+        outlive_a_sender(rank)
+
+def outlive_a_sender(rank):
+    group, x = dist.new_group(timeout=timedelta(seconds=0.5)), torch.zeros(50_000)
+    if rank == 0:
+        with suppress(ringcoll.CollectiveTimeout):
+            dist.recv(torch.zeros(50_000), 1, group)
+    dist.barrier()
+    if rank:
+        dist.send(x + 7, 0, group)
+        dist.destroy_process_group()
+    else:
+        time.sleep(2)
+        dist.recv(x, 1, group)
+        print("received", x.unique().tolist(), flush=True)
 
 if __name__ == "__main__":
     mp.spawn(work, (f"file://{sys.argv[1]}/fine", "fine"), 2)
@@ -66,7 +83,7 @@ if __name__ == "__main__":
 def test_spawned_and_forked_ranks_need_no_mpi_and_name_a_dead_or_stuck_one(tmp_path):
     (tmp_path / "spawned.py").write_text(SPAWNED)
     printed = succeeded(run(sys.executable, tmp_path / "spawned.py", tmp_path, GLOO_SOCKET_IFNAME="lo"))
-    assert printed.count("[2.0, 2.0, 2.0]") == 6 and "alone 1 5" in printed
+    assert printed.count("[2.0, 2.0, 2.0]") == 6 and "alone 1 5" in printed and "received [7.0]" in printed
     assert re.search(r"PeerFailure barrier call 2: rank 1 \(host .*\) died", printed)
     assert re.search(r"CollectiveTimeout .* waiting for rank 1 .*rank 1: is stopped by a signal", printed, re.DOTALL)
 

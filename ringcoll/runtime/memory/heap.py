@@ -4,7 +4,9 @@ import ctypes
 import math
 import mmap
 import os
+import sys
 import threading
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -48,8 +50,9 @@ class Heap:
                 return start
         raise MemoryError(f"no room for {length:,} more bytes of shared arrays on this host")
 
-    def _give_back(self, start: int, length: int) -> None:
-        if os.getpid() == self._pid:  # a forked child shares these pages, and must leave them
+    def _give_back(self, start: int, length: int, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        """A forked child shares these pages, and must leave them. At exit a peer may still have a message to read."""
+        if not is_finalizing() and os.getpid() == self._pid:
             for advice in (mmap.MADV_REMOVE, mmap.MADV_DONTDUMP):
                 madvise(self._address + start, length, advice)
             self._returned.append((start, length))

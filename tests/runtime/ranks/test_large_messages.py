@@ -1,5 +1,9 @@
 """Long messages between hosts leave from the user's arrays, and arrive in them."""
 
+import signal
+import weakref
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from launch import pretend_host
@@ -57,3 +61,18 @@ def test_nothing_arrives_in_an_array_after_its_call_has_failed(monkeypatch):
                 comm.broadcast(x, algorithm="direct")
         MPI.COMM_WORLD.Barrier()
         assert (x == RANK + 1).all()
+
+
+def test_an_array_that_is_being_sent_outlives_an_interrupted_call(monkeypatch):
+    monkeypatch.setenv("RINGCOLL_TRANSPORT", "mpi")
+    with ringcoll.Communicator() as comm:
+        comm.broadcast(x := np.ones(1 << 18), algorithm="direct")
+        if RANK == 0:
+            alive, before = weakref.ref(x), signal.signal(signal.SIGALRM, signal.default_int_handler)
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            with suppress(KeyboardInterrupt):
+                comm.broadcast(x, algorithm="direct")
+            signal.signal(signal.SIGALRM, before)
+            del x
+            assert alive() is not None
+        MPI.COMM_WORLD.Barrier()
