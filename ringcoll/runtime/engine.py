@@ -25,7 +25,7 @@ from ringcoll.runtime.memory.heap import shared_array
 from ringcoll.runtime.memory.host import HostMemory
 from ringcoll.runtime.memory.sharing import start_sharing
 from ringcoll.runtime.plans import Prepared, prepared_of
-from ringcoll.runtime.signals import interruptible
+from ringcoll.runtime.signals import interruptible, uninterrupted
 from ringcoll.runtime.signature import Signature
 from ringcoll.runtime.team.bootstrap import pause
 from ringcoll.runtime.team.heaps import heap_address, own_heap
@@ -62,7 +62,7 @@ class Engine:
         self._hooks = {
             "look": interruptible(self.watch.look),  # into a call that has stalled
             "fail": self.watch.fail,
-            "start_monitor": interruptible(self.background.start_monitor),
+            "start_monitor": uninterrupted(self.background.start_monitor),  # or the new thread may be lost
         }
         for name, hook in self._hooks.items():
             setattr(self.client, name, hook)
