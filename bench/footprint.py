@@ -37,7 +37,8 @@ def rank_part(launched: float, large: bool) -> None:
 
 def launch(ranks: int, large: bool, **variables: str) -> list[float]:
     command = ["mpirun", "-n", str(ranks), sys.executable, __file__, "--rank", str(time.time()), str(large)]
-    done = subprocess.run(command, env=environ | variables, stdout=subprocess.PIPE, check=True, timeout=300)
+    private = {"RINGCOLL_SHARE_ARRAYS": "0"}  # or the array would count as staging
+    done = subprocess.run(command, env=environ | variables | private, stdout=subprocess.PIPE, check=True, timeout=300)
     return json.loads(done.stdout)
 
 
