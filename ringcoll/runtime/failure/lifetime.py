@@ -81,17 +81,15 @@ def unregister(engine: Open, mail: Mail | None) -> None:
 
 def _sweep() -> None:
     """Free what nobody needs any more, unless that is being done already."""
-    if not _sweeping.acquire(blocking=False):
+    if _sweeping.locked():
         return
-    try:
+    with _sweeping:  # after a call of `acquire`, a signal's handler could raise and leave it held
         for engine, user in _open.copy().items():
             if user and user() is None:
                 close_quietly(engine, "dropped its communicator")
         for mail in [mail for mail in _draining if mail.is_drained()]:
             _draining.remove(mail)
             mail.transport.free()
-    finally:
-        _sweeping.release()
 
 
 def close_quietly(engine: Open, reason: str, uncaught: BaseException | None = None) -> None:
